@@ -1,0 +1,105 @@
+"""What a script is made of. A round is one response of the model: a sequence of steps."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+import attrs
+import trio
+
+
+@attrs.frozen(init=False)
+class Say:
+    """One assistant message, streamed as `deltas`.
+
+    Its final text is `text`, or the deltas joined. `Say(text="hi")` has no deltas, and
+    `finish=False` never completes the message.
+    """
+
+    deltas: tuple[str, ...]
+    text: str
+    phase: str | None
+    finish: bool
+
+    def __init__(
+        self, *deltas: str, text: str | None = None, phase: str | None = None, finish: bool = True
+    ) -> None:
+        self.__attrs_init__(deltas, "".join(deltas) if text is None else text, phase, finish)
+
+
+@attrs.frozen
+class Call:
+    """One tool call. `arguments` that are a string go out as they are, so they can be malformed.
+
+    Without a `call_id` it gets a unique one.
+    """
+
+    name: str
+    arguments: Mapping[str, Any] | str = attrs.Factory(dict)
+    call_id: str | None = None
+
+
+@attrs.frozen
+class Think:
+    """One reasoning item, whose `summary` is streamed."""
+
+    summary: str
+
+
+@attrs.frozen
+class Item:
+    """Any other output item of the Responses API, such as a `web_search_call`."""
+
+    value: Mapping[str, Any]
+
+
+@attrs.frozen
+class Tokens:
+    """The round's usage, in place of the default. A count that is `None` is not reported.
+
+    `Tokens(None)` reports no usage at all.
+    """
+
+    input: int | None = 10
+    output: int = 5
+    cached: int | None = None
+    cache_write: int | None = None
+    reasoning: int | None = None
+
+
+@attrs.frozen
+class Pause:
+    """Silence, for a number of seconds or until an event is set. By default it lasts for ever."""
+
+    until: float | trio.Event | None = None
+
+
+@attrs.frozen
+class Cut:
+    """The stream breaks here, before the response is complete."""
+
+
+@attrs.frozen
+class HttpError:
+    """The request fails with this status. It must come before any step that produces output."""
+
+    status: int
+    code: str = "error"
+    message: str = "scripted failure"
+
+
+@attrs.frozen
+class StreamError:
+    """The response fails inside the stream, as it does for `context_length_exceeded`."""
+
+    code: str
+    message: str = "scripted failure"
+
+
+Step: TypeAlias = Say | Call | Think | Item | Tokens | Pause | Cut | HttpError | StreamError
+Round: TypeAlias = str | Step | Iterable[str | Step]
+
+
+def steps_of(round_: Round) -> Iterable[Step]:
+    """The steps of a round, lazily. A string stands for `Say`, and a lone step for itself."""
+    steps = [round_] if isinstance(round_, str) or not isinstance(round_, Iterable) else round_
+    return (Say(step) if isinstance(step, str) else step for step in steps)
