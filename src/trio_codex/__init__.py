@@ -1,0 +1,106 @@
+"""Many conversations over one `codex app-server`, for trio."""
+
+import logging as _logging
+
+from ._conversation.adapter import Adapter, Statistics, open_adapter
+from ._conversation.conversation import Conversation, ConversationTurn
+from ._conversation.turn import Turn
+from ._oneshots.generate import Answer, generate
+from ._oneshots.run_tool import ToolRun, run_tool
+from ._oneshots.web_search import SearchResult, Source, web_search
+from ._servers.codex import Codex
+from ._servers.model_request import ModelRequest
+from ._servers.provider import Provider
+from ._servers.subprocess import Subprocess
+from ._shim.boxes import Box, BoxCodec, JsonCodec, ShimOutput
+from ._shim.shim import ASYNC_TOOL_ACKNOWLEDGEMENT, Shim
+from ._values.errors import (
+    AuthenticationError,
+    CapacityError,
+    CodexError,
+    ContextWindowError,
+    InputTooLargeError,
+    InvalidInputError,
+    InvalidOutputError,
+    LimitExceededError,
+    PoisonedError,
+    ProtocolError,
+    RateLimitedError,
+    TurnFailedError,
+    UnavailableError,
+)
+from ._values.events import (
+    Event,
+    ReasoningDelta,
+    Retry,
+    Text,
+    TextDelta,
+    ToolCall,
+    ToolCallRejected,
+    ToolResult,
+)
+from ._values.limits import Limits
+from ._values.prices import Prices
+from ._values.profile import ModelInfo, Profile
+from ._values.snapshot import CommittedTurn, Snapshot
+from ._values.tools import DynamicTool
+from ._values.usage import Usage
+from ._version import __version__
+
+__all__ = [
+    "ASYNC_TOOL_ACKNOWLEDGEMENT",
+    "Adapter",
+    "Answer",
+    "AuthenticationError",
+    "Box",
+    "BoxCodec",
+    "CapacityError",
+    "Codex",
+    "CodexError",
+    "CommittedTurn",
+    "ContextWindowError",
+    "Conversation",
+    "ConversationTurn",
+    "DynamicTool",
+    "Event",
+    "InputTooLargeError",
+    "InvalidInputError",
+    "InvalidOutputError",
+    "JsonCodec",
+    "LimitExceededError",
+    "Limits",
+    "ModelInfo",
+    "ModelRequest",
+    "PoisonedError",
+    "Prices",
+    "Profile",
+    "ProtocolError",
+    "Provider",
+    "RateLimitedError",
+    "ReasoningDelta",
+    "Retry",
+    "SearchResult",
+    "Shim",
+    "ShimOutput",
+    "Snapshot",
+    "Source",
+    "Statistics",
+    "Subprocess",
+    "Text",
+    "TextDelta",
+    "ToolCall",
+    "ToolCallRejected",
+    "ToolResult",
+    "ToolRun",
+    "Turn",
+    "TurnFailedError",
+    "UnavailableError",
+    "Usage",
+    "__version__",
+    "generate",
+    "open_adapter",
+    "run_tool",
+    "web_search",
+]
+
+_logging.getLogger(__name__).addHandler(_logging.NullHandler())

@@ -108,17 +108,19 @@ def _compile(rounds: Sequence[ServerRound]) -> frames.Play:
     last_message = None
     numbers = count()
     for round_ in [rounds] if isinstance(rounds, str) else rounds:
-        usage = _usage(Tokens())
+        tokens = Tokens()
         for step in steps_of(cast(Round, round_)):
             number = next(numbers)
             if isinstance(step, Tokens):
-                usage = _usage(step)
+                tokens = step
                 continue
             if isinstance(step, Say) and step.finish:
                 item = frames.agent_item(frames.unique_id("msg", number), step.text, step.phase)
                 last_message = msgspec.json.encode(item)
             ops += _compile_step(step, number)
-        ops += frames.response_completed(next(numbers), usage), frames.EndRound(usage)
+        usage = _usage(tokens)
+        ops.append(frames.response_completed(next(numbers), usage, tokens.as_provider_usage()))
+        ops.append(frames.EndRound(usage))
     return frames.Play(ops, last_message)
 
 

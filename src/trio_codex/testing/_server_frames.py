@@ -188,18 +188,11 @@ def call(number: int, tool: str, arguments: str, call_id: str | None) -> Iterato
     yield Invoke(tool, started, request, item_completed(item | outcome), output)
 
 
-def response_completed(number: int, usage: tuple[int, ...] | None) -> bytes:
+def response_completed(number: int, usage: tuple[int, ...] | None, reported: object) -> bytes:
     """The end of a round's stream."""
     counts = metadata = None
     if usage:
         counts = dict(zip(_USAGE_KEYS, usage, strict=True))
-        total, input_, cached, cache_write, output, thought = usage
-        reported: Json = {"input_tokens": input_, "output_tokens": output, "total_tokens": total}
-        if cached or cache_write:
-            details = {"cached_tokens": cached, "cache_write_tokens": cache_write}
-            reported["input_tokens_details"] = {key: n for key, n in details.items() if n}
-        if thought:
-            reported["output_tokens_details"] = {"reasoning_tokens": thought}
         metadata = {"amount": None, "metadata": reported}
     id_ = unique_id("resp", number)
     return notification(

@@ -195,7 +195,7 @@ class Turn:
         id_ = frames.unique_id("echo", number)
         ops: list[Op] = [*frames.agent_message(id_, [text], text)]
         usage = frames.DEFAULT_USAGE
-        ops += frames.response_completed(number, usage), EndRound(usage)
+        ops += frames.response_completed(number, usage, None), EndRound(usage)
         return self.thread.audience.edit(Play(ops, encode(frames.agent_item(id_, text, None))))
 
     def _finish(self, turn: Json) -> None:

@@ -23,7 +23,8 @@ class Say:
     def __init__(
         self, *deltas: str, text: str | None = None, phase: str | None = None, finish: bool = True
     ) -> None:
-        self.__attrs_init__(deltas, "".join(deltas) if text is None else text, phase, finish)
+        final = "".join(deltas) if text is None else text
+        self.__attrs_init__(deltas, final, phase, finish)
 
 
 @attrs.frozen
@@ -64,6 +65,21 @@ class Tokens:
     cached: int | None = None
     cache_write: int | None = None
     reasoning: int | None = None
+
+    def as_provider_usage(self) -> dict[str, Any] | None:
+        """The `usage` of a response."""
+        if self.input is None:
+            return None
+        usage: dict[str, Any] = {"input_tokens": self.input, "output_tokens": self.output}
+        usage["total_tokens"] = self.input + self.output
+        if self.cached is not None or self.cache_write is not None:
+            # Codex refuses input details that lack this one.
+            usage["input_tokens_details"] = {"cached_tokens": self.cached or 0}
+        if self.cache_write is not None:
+            usage["input_tokens_details"]["cache_write_tokens"] = self.cache_write
+        if self.reasoning is not None:
+            usage["output_tokens_details"] = {"reasoning_tokens": self.reasoning}
+        return usage
 
 
 @attrs.frozen

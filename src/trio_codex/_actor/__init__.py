@@ -1,0 +1,1 @@
+"""The one owner of the connection. It never awaits a conversation or runs caller code."""

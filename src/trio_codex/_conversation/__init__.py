@@ -1,0 +1,1 @@
+"""The adapter, its conversations and their turns."""

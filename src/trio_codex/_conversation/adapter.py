@@ -1,0 +1,128 @@
+"""The way in: one server, shared by many conversations."""
+
+import functools
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from types import MappingProxyType
+
+import attrs
+
+from .._actor.actor import open_actor
+from .._actor.loader import ThreadLoader
+from .._actor.threads import ThreadCache
+from .._servers.codex import Codex
+from .._servers.model_request import ModelRequest
+from .._servers.subprocess import Subprocess
+from .._values.errors import InvalidInputError
+from .._values.limits import Limits
+from .._values.profile import ModelInfo, Profile, check_profile
+from .._values.snapshot import Snapshot
+from .conversation import Conversation
+
+
+@attrs.frozen
+class Statistics:
+    """An adapter's counters.
+
+    Attributes:
+        loaded_threads: threads that are in the server's memory, or on their way there.
+        active_turns: turns that hold a thread.
+        waiting_turns: turns that wait for one.
+        restarts: servers that were started after the first.
+        reinjections: transcripts that were injected into a new thread.
+        evictions: idle threads that were unloaded to make room.
+    """
+
+    loaded_threads: int
+    active_turns: int
+    waiting_turns: int
+    restarts: int
+    reinjections: int
+    evictions: int
+
+
+class Adapter:
+    """One server for any number of conversations. Made by `open_adapter`."""
+
+    def __init__(self, loader: ThreadLoader, profile: Profile) -> None:
+        self._loader = loader
+        self._profile = profile
+
+    @property
+    def profile(self) -> Profile:
+        """The profile of conversations that have none of their own."""
+        return self._profile
+
+    @property
+    def pid(self) -> int:
+        """The process id of the server, or of the last one if it has died."""
+        return self._loader.actor.latest.pid
+
+    @property
+    def models(self) -> Mapping[str, ModelInfo]:
+        """The catalog, by name. A `Subprocess` has none."""
+        return MappingProxyType(self._loader.actor.latest.models)
+
+    @property
+    def probe_request(self) -> ModelRequest | None:
+        """What the model was sent in the probe, under `profile`. A `Subprocess` has no probe."""
+        return self._loader.actor.latest.probe_request
+
+    def conversation(
+        self, key: str, *, profile: Profile | None = None, snapshot: Snapshot | None = None
+    ) -> Conversation:
+        """A new conversation, empty or going on from `snapshot`. `key` only labels it.
+
+        Raises `InvalidInputError` if the catalog cannot serve the profile, and
+        `trio.ClosedResourceError` if the adapter is closed.
+        """
+        self._loader.actor.check_open()
+        if profile is not None:
+            check_profile(profile, self.models)
+        if snapshot is not None and not isinstance(snapshot, Snapshot):
+            raise InvalidInputError("the snapshot must be a Snapshot; see Snapshot.from_json")
+        return Conversation(self._loader, key, profile or self._profile, snapshot or _EMPTY)
+
+    def statistics(self) -> Statistics:
+        """The counters at this moment."""
+        loader, cache = self._loader, self._loader.cache
+        return Statistics(
+            loaded_threads=cache.idle + cache.pinned,
+            active_turns=cache.pinned,
+            waiting_turns=cache.waiting,
+            restarts=loader.actor.restarts,
+            reinjections=loader.reinjections,
+            evictions=cache.evictions,
+        )
+
+
+_EMPTY = Snapshot()
+
+
+@asynccontextmanager
+async def open_adapter(
+    profile: Profile, server: Codex | Subprocess = Codex(), *, limits: Limits = Limits()
+) -> AsyncIterator[Adapter]:
+    """Start a server and serve conversations from it.
+
+    Leaving the block for any reason, cancellation included, ends the server's process group and
+    removes its private folders. Later or still blocked calls raise `trio.ClosedResourceError`.
+
+    Raises:
+        UnavailableError: the server cannot be run, dies or is silent.
+        AuthenticationError: there is no login, key or provider.
+        InvalidInputError: the model cannot serve the profile.
+        ProtocolError: the probe found that the model would see more than the caller supplied.
+    """
+    check_profile(profile, {})
+    if not isinstance(server, Codex | Subprocess):
+        raise InvalidInputError(
+            "the server must be a Codex, as in Codex(provider), or a Subprocess"
+        )
+    cache = ThreadCache(limits.max_loaded_threads)
+    launcher = functools.partial(server.launch, profile, limits)
+    async with open_actor(launcher, limits, on_end=cache.clear) as actor:
+        try:
+            yield Adapter(ThreadLoader(actor, cache), profile)
+        finally:
+            cache.close()

@@ -1,0 +1,1 @@
+"""One answer each, on a shared adapter."""

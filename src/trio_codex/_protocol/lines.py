@@ -1,0 +1,39 @@
+"""Bytes into lines."""
+
+_HEAD_BYTES = 512
+
+
+class Oversized(bytes):
+    """The head of a line that is past the limit. The rest of it is thrown away as it comes."""
+
+
+class LineBuffer:
+    """Splits a stream at newlines. It scans each byte once, and keeps no more than `limit`."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._partial = bytearray()
+        self._skipping = False
+
+    def feed(self, data: bytes) -> list[bytes]:
+        """The lines that `data` completes."""
+        if self._skipping:
+            _, newline, data = data.partition(b"\n")
+            self._skipping = not newline
+        may_overflow = len(self._partial) + len(data) > self._limit
+        lines = data.split(b"\n")
+        rest = lines.pop()
+        if lines and self._partial:
+            lines[0] = b"".join((self._partial, lines[0]))
+            self._partial = bytearray()
+        if rest:
+            self._partial += rest
+        if may_overflow:
+            if len(self._partial) > self._limit:
+                lines.append(bytes(self._partial))
+                self._partial = bytearray()
+                self._skipping = True
+            lines = [
+                Oversized(line[:_HEAD_BYTES]) if len(line) > self._limit else line for line in lines
+            ]
+        return lines

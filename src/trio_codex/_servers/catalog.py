@@ -1,0 +1,78 @@
+"""The model catalog: the bundled one, less all that would add to a request or rewrite it."""
+
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+from .._values.profile import ModelInfo
+
+Entry: TypeAlias = dict[str, Any]
+
+# An allow-list, so that whatever a later Codex adds is left out. So is the context window: nothing
+# else stops automatic compaction.
+_KEPT = frozenset({
+    "slug", "display_name", "description", "visibility", "supported_in_api", "priority",
+    "supported_reasoning_levels", "default_reasoning_level", "default_reasoning_summary",
+    "support_verbosity", "default_verbosity", "input_modalities", "supports_image_detail_original",
+    "web_search_tool_type", "service_tiers", "use_responses_lite",
+})  # fmt: skip
+
+_FORCED = {
+    "base_instructions": "",
+    "shell_type": "disabled",
+    "experimental_supported_tools": [],
+    # Otherwise long tool outputs are cut.
+    "truncation_policy": {"mode": "tokens", "limit": 100_000_000},
+}
+
+
+def build_catalog(
+    bundled: Iterable[Entry], extra: Iterable[str | ModelInfo]
+) -> tuple[list[Entry], dict[str, ModelInfo]]:
+    """The entries for Codex, and what callers may know of each model.
+
+    A name in `extra` adds a model unless it is known; a `ModelInfo` adds or replaces one.
+    """
+    entries, models = {}, {}
+    for entry in bundled:
+        entries[entry["slug"]] = {key: value for key, value in entry.items() if key in _KEPT}
+        models[entry["slug"]] = _info_of(entry)
+    for model in extra:
+        if isinstance(model, ModelInfo) or model not in models:
+            info = model if isinstance(model, ModelInfo) else ModelInfo(model)
+            entries[info.name], models[info.name] = _entry_of(info), info
+    return [entry | _FORCED for entry in entries.values()], models
+
+
+def _info_of(entry: Entry) -> ModelInfo:
+    return ModelInfo(
+        name=entry["slug"],
+        description=entry.get("description") or "",
+        context_window=entry.get("context_window"),
+        efforts=tuple(level["effort"] for level in entry["supported_reasoning_levels"]),
+        default_effort=entry.get("default_reasoning_level"),
+        input_kinds=tuple(entry["input_modalities"]),
+        service_tiers=tuple(tier["id"] for tier in entry.get("service_tiers", ())),
+        # Codex offers a lite model no search tool, and says nothing.
+        web_search=not entry.get("use_responses_lite"),
+    )
+
+
+def _entry_of(info: ModelInfo) -> Entry:
+    return {
+        "slug": info.name,
+        "display_name": info.name,
+        "description": info.description,
+        "visibility": "list",
+        "supported_in_api": True,
+        "priority": 1000,
+        "supported_reasoning_levels": [
+            {"effort": effort, "description": ""} for effort in info.efforts or ()
+        ],
+        "default_reasoning_level": info.default_effort,
+        "default_reasoning_summary": "none",
+        "support_verbosity": False,
+        "input_modalities": info.input_kinds,
+        "service_tiers": [
+            {"id": tier, "name": tier, "description": ""} for tier in info.service_tiers or ()
+        ],
+    }

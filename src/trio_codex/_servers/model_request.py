@@ -1,0 +1,82 @@
+"""What the model sees."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+import msgspec
+
+
+def text_of(item: Mapping[str, Any]) -> str:
+    return "".join(part.get("text", "") for part in item.get("content") or ())
+
+
+@attrs.frozen(slots=False)
+class ModelRequest:
+    """One request of Codex to the model: the ground truth of what the model sees.
+
+    The properties read the same whichever form the model's backend expects.
+    """
+
+    headers: Mapping[str, str] = attrs.field(repr=False)
+    data: bytes = attrs.field(repr=False)
+
+    @functools.cached_property
+    def body(self) -> dict[str, Any]:
+        """The request as Codex posted it."""
+        return msgspec.json.decode(self.data, type=dict[str, Any])
+
+    @property
+    def instructions(self) -> str:
+        """The instructions, or "" if there are none."""
+        return self._instructions_and_items[0]
+
+    @property
+    def items(self) -> list[dict[str, Any]]:
+        """The history: every input item but the instructions and the tools, without its `id`."""
+        return self._instructions_and_items[1]
+
+    @property
+    def tools(self) -> list[dict[str, Any]]:
+        """Every tool on offer."""
+        offered = list(self.body.get("tools") or ())
+        for item in self.body["input"]:
+            if item.get("type") == "additional_tools":
+                offered += item["tools"]
+        groups = (tool["tools"] if tool.get("type") == "namespace" else [tool] for tool in offered)
+        return [tool for group in groups for tool in group]
+
+    @property
+    def messages(self) -> list[tuple[str, str]]:
+        """The role and the text of each message in `items`."""
+        return [(item["role"], text_of(item)) for item in self.items if "role" in item]
+
+    @property
+    def prompt(self) -> str:
+        """The text of the last user message."""
+        users = (item for item in reversed(self.body["input"]) if item.get("role") == "user")
+        return text_of(next(users, {}))
+
+    @functools.cached_property
+    def turn_id(self) -> str:
+        """The id of the turn that this round belongs to."""
+        metadata = msgspec.json.decode(self.headers.get("x-codex-turn-metadata", "{}"))
+        return str(metadata.get("turn_id", ""))
+
+    @property
+    def thread_id(self) -> str:
+        """The id of the thread that this round belongs to."""
+        return self.headers.get("thread-id", "")
+
+    @functools.cached_property
+    def _instructions_and_items(self) -> tuple[str, list[dict[str, Any]]]:
+        items = [
+            {key: value for key, value in item.items() if key != "id"}
+            for item in self.body["input"]
+            if item.get("type") != "additional_tools"
+        ]
+        instructions = self.body.get("instructions") or ""
+        if not instructions and items and items[0].get("role") == "developer":
+            instructions = text_of(items.pop(0))
+        return instructions, items

@@ -1,0 +1,80 @@
+"""Proof that the model sees only what we supply.
+
+`codex debug prompt-input` looks clean even when the server leaks. So one turn runs in the very
+process that will serve, against a second provider on loopback that is sent no credential.
+"""
+
+import textwrap
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
+
+import trio
+
+from .._protocol.frames import AboutThread, read_result, user_input
+from .._protocol.threads import thread_params
+from .._values.errors import ProtocolError
+from .._values.profile import Profile
+from .endpoint import Exchange, open_endpoint
+from .launch import Link
+from .model_request import ModelRequest, text_of
+
+PROVIDER = "trio_codex_probe"
+_PROMPT = "This is the only message."
+
+
+class Probe:
+    def __init__(self) -> None:
+        self.base_url = ""
+        self._send, self._receive = trio.open_memory_channel[ModelRequest](0)
+
+    async def run(self, link: Link, profile: Profile) -> ModelRequest:
+        """What the model would be sent. Raises `ProtocolError`, naming whatever leaked."""
+        params = {**thread_params(profile), "modelProvider": PROVIDER}
+        started = read_result(await link.request("thread/start", params), AboutThread)
+        thread = {"threadId": started.thread.id}
+        await link.request("turn/start", {**thread, "input": user_input(_PROMPT)})
+        request = await self._receive.receive()
+        self._receive.close()
+        await link.request("turn/interrupt", {**thread, "turnId": ""})
+        await link.request("thread/unsubscribe", thread)
+
+        faults = [f"instructions from {path}" for path in started.instruction_sources]
+        faults += _faults(request, profile)
+        if faults:
+            raise ProtocolError(
+                f"the lockdown failed: the model would see {'; '.join(faults)}. Use a supported "
+                "version of Codex, and check for managed configuration on this machine"
+            )
+        return request
+
+    async def handle(self, request: ModelRequest, exchange: Exchange) -> None:
+        await self._send.send(request)
+        await exchange.wait_for_hangup()
+
+
+@asynccontextmanager
+async def open_probe() -> AsyncIterator[Probe]:
+    probe = Probe()
+    async with open_endpoint(probe.handle) as probe.base_url:
+        yield probe
+
+
+def _faults(request: ModelRequest, profile: Profile) -> Iterator[str]:
+    if request.body.get("model") != profile.model:
+        yield f"a request for the model {request.body.get('model')!r}"
+    if request.instructions != profile.instructions:
+        yield f"other instructions ({_excerpt(request.instructions)})"
+    extra = [item for item in request.items if text_of(item) != _PROMPT]
+    for item in extra:
+        yield f"an extra {item.get('role', item.get('type'))} item ({_excerpt(text_of(item))})"
+    if len(request.items) - len(extra) != 1:
+        yield "something other than the one message sent"
+    offered = {tool.get("name") or tool["type"] for tool in request.tools}
+    supplied = {tool.name for tool in profile.tools}
+    supplied |= {"web_search"} if profile.web_search else set()
+    yield from (f"the built-in tool {name!r}" for name in sorted(offered - supplied))
+    yield from (f"no tool {name!r}" for name in sorted(supplied - offered))
+
+
+def _excerpt(text: str) -> str:
+    return repr(textwrap.shorten(text, 80))

@@ -1,0 +1,37 @@
+"""A server that the caller starts in their own way."""
+
+import os
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import asynccontextmanager
+
+import attrs
+
+from .._protocol.threads import REDUNDANT_NOTIFICATIONS
+from .._values.errors import InvalidInputError
+from .._values.limits import Limits
+from .._values.profile import Profile
+from .launch import Launch
+
+
+def _argv(argv: Iterable[str | os.PathLike[str]]) -> tuple[str, ...]:
+    if isinstance(argv, str | os.PathLike) or not (words := tuple(map(os.fsdecode, argv))):
+        raise InvalidInputError('argv must be a list of words, such as ["codex", "app-server"]')
+    return words
+
+
+@attrs.frozen
+class Subprocess:
+    """Runs `argv` as the app-server, as it is: no lockdown, probe, catalog or login check.
+
+    Without `env` it inherits this process's. Raises `InvalidInputError` unless `argv` is a list.
+    """
+
+    argv: tuple[str, ...] = attrs.field(converter=_argv)
+    env: Mapping[str, str] | None = attrs.field(default=None, repr=False, hash=False)
+    cwd: str | os.PathLike[str] | None = None
+
+    @asynccontextmanager
+    async def launch(self, profile: Profile, limits: Limits) -> AsyncIterator[Launch]:
+        """Describe one start of the server."""
+        cwd = None if self.cwd is None else os.fspath(self.cwd)
+        yield Launch(self.argv, self.env, cwd, opt_out=REDUNDANT_NOTIFICATIONS)

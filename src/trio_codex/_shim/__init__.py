@@ -1,0 +1,1 @@
+"""The bridge between a chat engine and one conversation."""

@@ -1,0 +1,91 @@
+"""Boxes: the engine's own units of history."""
+
+import json
+from typing import Any, Generic, Protocol, TypeVar
+
+import attrs
+
+from .._values.errors import InvalidInputError
+from .._values.events import Text, ToolCall
+from .._values.usage import Usage
+
+B = TypeVar("B")
+
+
+class BoxCodec(Protocol[B]):
+    """Translates between the model and an engine whose boxes are of type `B`."""
+
+    def tool_call_box(self, call: ToolCall) -> B:
+        """Box a call. It is called exactly once per accepted call; raising poisons the shim."""
+
+    def box_text(self, box: B) -> str:
+        """Render a box for the model. Raising leaves the shim as it was."""
+
+
+# Unlike msgspec, this encoder refuses NaN instead of writing null.
+_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+
+
+class JsonCodec:
+    """Boxes that are dicts. Each is one line of JSON, so its content cannot pass for another."""
+
+    def tool_call_box(self, call: ToolCall) -> dict[str, Any]:
+        """A dict with the `type` "tool_call" and the call's `call_id`, `name` and `arguments`."""
+        return {
+            "type": "tool_call",
+            "call_id": call.call_id,
+            "name": call.name,
+            "arguments": call.arguments,
+        }
+
+    def box_text(self, box: dict[str, Any]) -> str:
+        """Raises `InvalidInputError` unless `box` is a dict of JSON values."""
+        if not isinstance(box, dict):
+            raise InvalidInputError(f"a box of JsonCodec is a dict, not {type(box).__name__}")
+        try:
+            text = _encode(box)
+        except (TypeError, ValueError, RecursionError) as error:
+            raise InvalidInputError(f"the box cannot be written as JSON: {error}") from None
+        if not text.isascii():
+            # JSON leaves these line breaks raw.
+            for line_break in "\x85\u2028\u2029":
+                text = text.replace(line_break, f"\\u{ord(line_break):04x}")
+        return text
+
+    @staticmethod
+    def result_box(call: dict[str, Any] | ToolCall, result: object) -> dict[str, Any]:
+        """The box that tells the model the `result` of a call, given the call or its box."""
+        if isinstance(call, ToolCall):
+            call = {"call_id": call.call_id, "name": call.name}
+        return {
+            "type": "tool_result",
+            "call_id": call["call_id"],
+            "name": call["name"],
+            "result": result,
+        }
+
+
+@attrs.frozen
+class Box(Generic[B]):
+    """A call, as the codec boxed it."""
+
+    value: B
+
+
+@attrs.frozen
+class ShimOutput(Generic[B]):
+    """One turn's `items` in the order in which the model produced them."""
+
+    items: tuple[Text | Box[B], ...]
+    usage: Usage
+    interrupted: bool = False
+
+    @property
+    def text(self) -> str:
+        """The messages, with a blank line between two."""
+        return "\n\n".join(item.text for item in self.items if isinstance(item, Text) and item.text)
+
+    @property
+    def boxes(self) -> list[B]:
+        """The values of the call boxes."""
+        return [item.value for item in self.items if isinstance(item, Box)]

@@ -1,0 +1,49 @@
+"""Raw model items: the JSON of the Responses API's input, kept as bytes."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+encode = msgspec.json.encode
+
+
+class Content(msgspec.Struct, gc=False):
+    type: str
+    text: str = ""
+
+
+class Item(msgspec.Struct, gc=False):
+    """The fields that we read, of any kind of item."""
+
+    type: str
+    id: str | None = None
+    role: str | None = None
+    phase: str | None = None
+    content: list[Content] | None = None
+    call_id: str | None = None
+    name: str | None = None
+    arguments: str | dict[str, object] | None = None
+
+    @property
+    def text(self) -> str:
+        return "".join([part.text for part in self.content or ()])
+
+
+decode_item = msgspec.json.Decoder(Item).decode
+
+
+def message_item(role: str, text: str, image_urls: Sequence[str] = ()) -> bytes:
+    kind = "output_text" if role == "assistant" else "input_text"
+    content = [{"type": kind, "text": text}] if text or not image_urls else []
+    content += [{"type": "input_image", "image_url": url} for url in image_urls]
+    return encode({"type": "message", "role": role, "content": content})
+
+
+def call_item(call_id: str, name: str, arguments: str) -> bytes:
+    return encode(
+        {"type": "function_call", "call_id": call_id, "name": name, "arguments": arguments}
+    )
+
+
+def output_item(call_id: str, output: str) -> bytes:
+    return encode({"type": "function_call_output", "call_id": call_id, "output": output})
