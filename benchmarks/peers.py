@@ -1,0 +1,123 @@
+"""trio-codex beside the other Python clients, on the same work."""
+
+from collections.abc import Callable, Sequence
+
+import attrs
+
+from benchmarks.contenders import (
+    COMMUNITY,
+    FLOOR,
+    OFFICIAL,
+    OFFICIAL_HTTPS,
+    OURS,
+    OURS_HTTPS,
+    TUNED,
+    Contender,
+    compete,
+    open_real_stage,
+    open_scripted_stage,
+)
+from benchmarks.options import Options
+from benchmarks.tables import COST_HEADER, announce, cost_cells, median, table, times, verdict
+from benchmarks.trial import Trial
+from trio_codex._load.workload import Workload
+
+_PEERS = (OFFICIAL, COMMUNITY)
+_ON_SCRIPTED = (OURS, *_PEERS, FLOOR)
+_ON_REAL = (OURS, *_PEERS, TUNED, FLOOR, OURS_HTTPS, OFFICIAL_HTTPS)
+
+
+@attrs.frozen
+class Row:
+    """A piece of work, and by what factor trio-codex is to beat the faster peer at it."""
+
+    title: str
+    workload: Workload
+    wall_target: float
+    cpu_target: float | None = None
+    repeats: int = 7
+    #: Whether the clock starts with the interpreter.
+    cold: bool = False
+
+
+@attrs.frozen
+class Race:
+    """Every contender's trials of one row."""
+
+    row: Row
+    trials: dict[Contender, list[Trial]]
+
+    def lead(self, figure: str) -> float:
+        """The better peer's median over ours."""
+        best = min(median(self.trials[peer], figure) for peer in _PEERS if peer in self.trials)
+        return best / median(self.trials[OURS], figure)
+
+
+async def scripted(options: Options) -> dict[str, str]:
+    """The clients' own cost, on a server that costs next to nothing."""
+    rows = [
+        Row("1,000 sequential calls in one turn", Workload(calls=1000), 1.2, 2),
+        Row("100 conversations x 100 calls", Workload(conversations=100, calls=100), 5, 5),
+        Row("20,000 deltas", Workload(deltas=20_000), 5, 5),
+    ]
+    races = [await _race(row, open_scripted_stage, _ON_SCRIPTED, options) for row in rows]
+    return _blocks("scripted", races)
+
+
+async def real(options: Options) -> dict[str, str]:
+    """The real binary with the scripted model behind it."""
+    calls, chats = (100, 20) if options.quick else (1000, 200)
+    rows = [
+        Row(f"{calls:,} sequential calls in one turn", Workload(calls=calls), 2, repeats=3),
+        Row(
+            f"{chats} new conversations, one turn each",
+            Workload(conversations=chats, concurrency=50),
+            3,
+            repeats=3,
+        ),
+        Row("1,000 calls in one response", Workload(calls=1000, parallel=True), 1 / 1.1, repeats=5),
+        Row("Import, open, first answer", Workload(), 1, repeats=5, cold=True),
+    ]
+    races = [await _race(row, open_real_stage, _ON_REAL, options) for row in rows]
+    return _blocks("real", races)
+
+
+async def _race(
+    row: Row, open_stage: Callable, contenders: Sequence[Contender], options: Options
+) -> Race:
+    announce(row.title)
+    if options.without_official:
+        contenders = [each for each in contenders if each.program != OFFICIAL.program]
+    trials = {contender: [] for contender in contenders}
+    async with open_stage(row.workload) as stage:
+        for lap in range(row.repeats // 2 if options.quick else row.repeats):
+            # Interleaved, and with a new leader each lap, so that a slow minute hits all alike.
+            first = lap % len(contenders)
+            for contender in (*contenders[first:], *contenders[:first]):
+                trials[contender].append(
+                    await compete(contender, stage, row.workload, cold=row.cold)
+                )
+    return Race(row, trials)
+
+
+def _blocks(name: str, races: list[Race]) -> dict[str, str]:
+    details = [
+        ["" if n else race.row.title, contender.name, *cost_cells(trials)]
+        for race in races
+        for n, (contender, trials) in enumerate(race.trials.items())
+    ]
+    return {
+        f"{name}-details": table(["Work", "Client", *COST_HEADER], details, labels=2),
+        f"{name}-targets": table(
+            ["Work", "Wall", "Client CPU", "Target", "Result"], map(_target_cells, races)
+        ),
+    }
+
+
+def _target_cells(race: Race) -> list[str]:
+    row, wall, cpu = race.row, race.lead("wall"), race.lead("client_cpu")
+    target, result = f"{row.wall_target:.2g}x wall", verdict(wall >= row.wall_target)
+    if row.cpu_target:
+        target += f", {row.cpu_target:.2g}x CPU"
+        result += f", {verdict(cpu >= row.cpu_target)}"
+    return [row.title, times(wall), times(cpu), target, result]

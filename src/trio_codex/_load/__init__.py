@@ -1,0 +1,1 @@
+"""Workloads and their measurement, for `trio-codex load` and the benchmarks."""
