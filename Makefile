@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: demo test lint
+.PHONY: demo test lint bench
 
 demo: .venv-demo/ready
 	.venv-demo/bin/trio-codex demo
@@ -14,6 +14,10 @@ lint: .venv/ready
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 
+bench: .venv-bench/ready
+	.venv-bench/bin/python -m benchmarks $(ARGS)
+
+.venv-bench/ready: INSTALL = '.[bench]'
 .venv-demo/ready: INSTALL = .
 .venv/ready: INSTALL = '.[test,lint]'
 

@@ -2,7 +2,7 @@
 
 import io
 import json
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
 
 import PIL.Image
 import trio
@@ -41,6 +41,29 @@ def picture(format="PNG", size=(8, 8)):
     data = io.BytesIO()
     PIL.Image.linear_gradient("L").resize(size).convert("RGB").save(data, format)
     return data.getvalue()
+
+
+@contextmanager
+def cancel_at_step(count, is_watched):
+    """A scope that is cancelled once a watched task has been suspended `count` times."""
+
+    class Countdown(trio.abc.Instrument):
+        left = count
+
+        def after_task_step(self, task):
+            if is_watched(task):
+                self.left -= 1
+                if self.left == 0:
+                    scope.cancel()
+
+    trio.lowlevel.add_instrument(countdown := Countdown())
+    try:
+        with trio.CancelScope() as scope:
+            if count == 0:
+                scope.cancel()
+            yield scope
+    finally:
+        trio.lowlevel.remove_instrument(countdown)
 
 
 async def eventually(condition):

@@ -27,7 +27,7 @@ _LAST_WORDS_SECONDS = 0.1
 
 
 def closed_error() -> trio.ClosedResourceError:
-    return trio.ClosedResourceError("the adapter is closed; use it inside its `async with` block")
+    return trio.ClosedResourceError("the server is closed; use it inside its `async with` block")
 
 
 class Connection:
@@ -36,7 +36,7 @@ class Connection:
     def __init__(
         self, process: ServerProcess, launch: Launch, limits: Limits, on_end: Callable[[], None]
     ) -> None:
-        self.router = Router(limits, launch.secret)
+        self.router = Router(limits, launch.secret, launch.on_stray)
         self.pid = process.pid
         self.models = launch.models
         self.probe_request: ModelRequest | None = None

@@ -106,8 +106,8 @@ class AboutThread(msgspec.Struct, rename="camel"):
 class ThreadItem(msgspec.Struct):
     type: str
     id: str | None = None
-    text: str | None = None
-    phase: str | None = None
+    text: Any = None
+    phase: Any = None
 
 
 decode_thread_item = msgspec.json.Decoder(ThreadItem).decode

@@ -61,9 +61,15 @@ class Request:
 class Router:
     """Nothing here waits or runs the caller's code. Whoever feeds it writes out the `outbox`."""
 
-    def __init__(self, limits: Limits, secret: str | None = None) -> None:
+    def __init__(
+        self,
+        limits: Limits,
+        secret: str | None = None,
+        on_stray: Callable[[Frame, bytes], None] | None = None,
+    ) -> None:
         self.limits = limits
         self._secret = secret
+        self._on_stray = on_stray
         self.outbox = Outbox(self._make_fence)
         self.turns_ended = 0
         self._lines = LineBuffer(limits.max_frame_bytes)
@@ -124,6 +130,8 @@ class Router:
                     self._on_reply(frame)
                 elif frame.id is not None:
                     self.refuse(frame.id, f"{frame.method} is not served")
+                elif self._on_stray:
+                    self._on_stray(frame, line)
             except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
                 self._on_unreadable(line, error)
 

@@ -268,7 +268,7 @@ class TurnMachine:
         if item.type != "agentMessage":
             self._on_other_item(item.type, frame, line)
         elif frame.method == "item/completed" and not self.record.has_raw_items:
-            self._emit(self.record.add_message(item.id, item.text or "", item.phase, None))
+            self._emit(self.record.add_message(item.id, str(item.text or ""), item.phase, None))
 
     def _on_other_item(self, kind: str, frame: Frame, line: bytes) -> None:
         """`item/started` or `item/completed`, for anything but a message of the model."""

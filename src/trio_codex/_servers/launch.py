@@ -7,6 +7,7 @@ from typing import Protocol, TypeAlias
 import attrs
 import msgspec
 
+from .._protocol.frames import Frame
 from .._values.profile import ModelInfo
 from .model_request import ModelRequest
 
@@ -35,6 +36,8 @@ class Launch:
     models: Mapping[str, ModelInfo] = attrs.Factory(dict)
     #: Kept out of errors and diagnostics.
     secret: str | None = None
+    #: Gets each notification that belongs to no running turn.
+    on_stray: Callable[[Frame, bytes], None] | None = None
 
 
 Launcher: TypeAlias = Callable[[], AbstractAsyncContextManager[Launch]]

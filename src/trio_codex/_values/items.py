@@ -29,7 +29,22 @@ class Item(msgspec.Struct, gc=False):
         return "".join([part.text for part in self.content or ()])
 
 
-decode_item = msgspec.json.Decoder(Item).decode
+class _Kind(msgspec.Struct):
+    type: str
+
+
+_decode = msgspec.json.Decoder(Item).decode
+
+
+def decode_item(raw: bytes) -> Item:
+    try:
+        return _decode(raw)
+    except msgspec.ValidationError:
+        # A kind that we do not read may use the same names for other things.
+        kind = msgspec.json.decode(raw, type=_Kind).type
+        if kind in ("message", "function_call", "function_call_output"):
+            raise
+        return Item(kind)
 
 
 def message_item(role: str, text: str, image_urls: Sequence[str] = ()) -> bytes:

@@ -5,18 +5,22 @@ its start-up.
 """
 
 import functools
+import itertools
 import json
 import textwrap
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import attrs
+import msgspec
 
 from .errors import InvalidInputError
+from .shapes import shape_of
 
 if TYPE_CHECKING:
     from jsonschema.protocols import Validator
 
+_MAX_ERRORS = 20
 _MAX_REASON = 400
 
 
@@ -26,17 +30,25 @@ class Schema:
 
     document: dict[str, Any]
     _validator: "Validator" = attrs.field(eq=False, repr=False)
+    _shape: Any = attrs.field(eq=False, repr=False)
 
     def objection(self, value: Any) -> str | None:
         """Why `value` fails the schema, or `None` if it passes."""
-        try:
-            if self._validator.is_valid(value):
+        if self._shape is not None:
+            try:
+                msgspec.convert(value, self._shape)
+            except msgspec.ValidationError:
+                pass
+            else:
                 return None
-            from jsonschema.exceptions import best_match
+        from jsonschema.exceptions import best_match
 
-            error = best_match(self._validator.iter_errors(value))
+        try:
+            error = best_match(itertools.islice(self._validator.iter_errors(value), _MAX_ERRORS))
         except (RecursionError, ArithmeticError) as failure:
             return f"the value cannot be checked: {failure}"
+        if error is None:
+            return None
         # The message quotes the value, which can be megabytes long, before it gives the rule.
         message = error.message
         if len(message) > _MAX_REASON:
@@ -72,7 +84,9 @@ def _compile(encoded: bytes) -> Schema:
     registry: referencing.Registry[Any] = referencing.Registry()
     _check_references(resource, registry.resolver_with_root(resource))
     validator = dialect(document, registry=registry, format_checker=dialect.FORMAT_CHECKER)
-    return Schema(json.loads(encoded), validator)
+    # Before draft 6, some of the keywords that a shape knows meant something else.
+    ancient = dialect in (jsonschema.Draft3Validator, jsonschema.Draft4Validator)
+    return Schema(json.loads(encoded), validator, None if ancient else shape_of(document))
 
 
 def _check_references(resource: Any, resolver: Any) -> None:

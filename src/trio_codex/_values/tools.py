@@ -13,6 +13,8 @@ from .text import check_text
 from .typed import schema_of
 
 _NAME = re.compile(r"[a-zA-Z0-9_-]{1,128}")
+# Codex refuses the first, and drops the others without a word even when it is locked down.
+_RESERVED = ("mcp", "exec_command", "shell_command")
 
 
 @attrs.frozen
@@ -34,7 +36,7 @@ class DynamicTool:
             raise InvalidInputError(
                 f"the tool name {self.name!r} must be 1 to 128 ASCII letters, digits, '_' or '-'"
             )
-        if self.name == "mcp" or self.name.startswith("mcp__"):
+        if self.name in _RESERVED or self.name.startswith("mcp__"):
             raise InvalidInputError(f"the tool name {self.name!r} is reserved by Codex; rename it")
         if not check_text(self.description, f"the description of tool {self.name!r}").strip():
             raise InvalidInputError(

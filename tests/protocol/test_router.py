@@ -1,0 +1,110 @@
+import pytest
+
+from tests.protocol import harness as h
+from trio_codex import LimitExceededError, Limits, ProtocolError, UnavailableError
+from trio_codex._protocol.router import Router
+from trio_codex._protocol.turn import Outcome
+
+
+def test_nothing_follows_a_hundred_lines_until_their_fence_is_answered():
+    router = Router(Limits())
+    for n in range(125):
+        router.request("ask", n)
+        router.answer(n, b"{}")
+    seen = []
+    for _ in range(2):
+        *lines, fence = h.written(router)
+        assert (len(lines), fence["method"]) == (100, "thread/unsubscribe")
+        assert h.written(router) == []
+        router.receive(h.line(id=fence["id"], result={}) * 2)
+        seen += lines
+    seen += h.written(router)
+    assert [frame.get("params", frame["id"]) for frame in seen] == sorted([*range(125)] * 2)
+
+
+def test_a_deadline_runs_from_the_write_and_nothing_is_sent_again():
+    router, replies = Router(Limits(request_timeout=10)), []
+    router.request("ask", {}, replies.append)
+    for _ in range(12):
+        router.tick(1)
+    assert replies == []
+    _, ping = h.written(router)
+    router.receive(h.line(id=ping["id"], result={}))
+    for _ in range(11):
+        router.tick(1)
+    assert [type(reply) for reply in replies] == [UnavailableError]
+    assert "ask" not in [frame["method"] for frame in h.written(router)]
+
+
+def test_requests_that_nobody_serves_get_one_error_each():
+    router, _ = h.start_turn()
+    h.written(router)
+    router.receive(
+        h.started()
+        + h.line(id=1, method="attestation/generate", params={})
+        + h.line(id="two", method="odd", params=[1])
+        + h.notice("item/commandExecution/requestApproval", id=3)
+        + h.call(4, "c", {}, thread="retired")
+        + h.call(5, "c", {}, turn="finished")
+    )
+    frames = h.written(router)
+    assert [frame["id"] for frame in frames] == [1, "two", 3, 4, 5]
+    assert all("error" in frame for frame in frames)
+
+
+def test_unknown_notifications_fields_and_items_change_nothing():
+    router, machine = h.start_turn()
+    router.receive(
+        h.started()
+        + h.line(method="new", params=None)
+        + b"[1]\n42\n\n\xff\n"
+        + h.notice("item/completed", item={"type": "hologram", "text": {"x": 1}})
+        + h.raw(type="hologram", content="text", name=5)
+        + h.delta("hi", "m", novelty=1)
+        + h.completed()
+    )
+    assert (machine.outcome, h.plain(machine)) == (Outcome.COMPLETED, ["hi"])
+
+
+def test_without_raw_items_the_order_is_that_of_arrival():
+    router, machine = h.start_turn()
+    router.receive(h.start_reply() + h.delta("a") + h.delta("b") + h.call(0, "A", {"n": 1}))
+    router.receive(h.delta("c") + h.call(1, "B", {"n": 2}) + h.call(2, "C", {"n": 3}))
+    router.receive(h.delta("d") + h.completed())
+    assert h.plain(machine) == ["ab", 1, "c", 2, 3, "d"]
+
+
+def test_a_message_whose_id_changes_when_it_is_done_counts_once():
+    router, machine = h.start_turn()
+    router.receive(h.started() + h.delta("hi", "draft") + h.message("hi", "final") + h.completed())
+    assert [(text.text, text.message_id) for text in machine.output()] == [("hi", "draft")]
+
+
+@pytest.mark.parametrize(
+    ("frame", "kind"),
+    [
+        (h.delta("x" * 1000, "m"), LimitExceededError),
+        (h.delta(5, "m"), ProtocolError),
+        (h.delta("x", "m")[:-5] + b"\n", ProtocolError),
+        (h.notice("rawResponseItem/completed"), ProtocolError),
+    ],
+    ids=["too long", "wrong type", "cut", "missing field"],
+)
+def test_an_unreadable_frame_fails_its_turn_alone(frame, kind):
+    router, victim = h.start_turn(max_frame_bytes=500)
+    _, other = h.start_turn(router, "other")
+    router.receive(h.started() + h.started("other") + frame + h.completed("other"))
+    assert type(victim.error) is kind
+    assert other.outcome is Outcome.COMPLETED
+    assert h.written(router)[-1]["method"] == "turn/interrupt"
+
+
+@pytest.mark.parametrize(
+    ("flushed", "outcome"), [(False, Outcome.REJECTED), (True, Outcome.FAILED)]
+)
+def test_a_start_is_rejected_only_if_it_was_never_written(flushed, outcome):
+    router, machine = h.start_turn()
+    if flushed:
+        h.written(router)
+    router.close(UnavailableError("gone"))
+    assert machine.outcome is outcome
