@@ -1,0 +1,77 @@
+"""The real binary in the user's own home and environment."""
+
+import os
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+
+from .._protocol.frames import Frame
+from .._servers.binary import find_executable, with_enough_descriptors
+from .._servers.codex import Codex
+from .._servers.environment import bypass_proxies_for_loopback, user_codex_home
+from .._servers.launch import Launch
+from .._servers.settings import Setting, as_arguments
+from .._values.errors import InvalidInputError
+from .asking import check_json
+
+_DEFAULTS: dict[str, Setting] = {
+    # Goals and sub-agents run turns that no caller watches: nobody would see their requests or
+    # their cost, and a sub-agent's thread is never unloaded.
+    "features.goals": False,
+    "agents.enabled": False,
+    # A provider that is down should fail the turn.
+    "features.unbounded_connection_retries": False,
+}
+# An unloaded thread would stay in memory, and be held against other processes, for a minute.
+_REQUIRED: dict[str, Setting] = {"thread_unload_delay_secs": 0}
+
+_AMBIENT_KEYS = ("OPENAI_API_KEY", "CODEX_API_KEY", "CODEX_ACCESS_TOKEN")
+_BOOKKEEPING = (
+    "item/reasoning/summaryPartAdded",
+    "thread/goal/cleared",
+    "thread/readState/changed",
+    "thread/started",
+    "thread/status/changed",
+)
+
+
+def check_config(config: object) -> dict[str, Setting]:
+    if not (isinstance(config, Mapping) and _is_setting(config)):
+        raise InvalidInputError(
+            "config must map Codex's settings to text, numbers, booleans, lists or dicts, as in "
+            '{"web_search": "disabled"}'
+        )
+    return dict(check_json(dict(config), "the config"))
+
+
+def _is_setting(value: object) -> bool:
+    if isinstance(value, Mapping):
+        return all(isinstance(key, str) and _is_setting(item) for key, item in value.items())
+    if isinstance(value, list):
+        return all(map(_is_setting, value))
+    return isinstance(value, str | int | float)
+
+
+@asynccontextmanager
+async def launch(
+    server: Codex,
+    path: str,
+    config: Mapping[str, Setting],
+    on_stray: Callable[[Frame, bytes], None],
+) -> AsyncIterator[Launch]:
+    """Describe one start of the server. Settings go on its command line, never into a file."""
+    env = {name: value for name, value in os.environ.items() if name not in _AMBIENT_KEYS}
+    env |= server.env
+    if env.get("CODEX_HOME"):
+        # A relative one would be looked for in the workspace.
+        env["CODEX_HOME"] = str(user_codex_home(env))
+    settings = {**_DEFAULTS, **config, **_REQUIRED, **server.account_settings()}
+    argv = [find_executable(server.executable), "app-server", *as_arguments(settings)]
+    yield Launch(
+        with_enough_descriptors(argv),
+        bypass_proxies_for_loopback(env),
+        path,
+        opt_out=_BOOKKEEPING,
+        prepare=server.log_in,
+        secret=server.api_key,
+        on_stray=on_stray,
+    )

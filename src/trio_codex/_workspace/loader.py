@@ -1,0 +1,223 @@
+"""Stored threads on their way into the server's memory, and out of it.
+
+Codex owns the history, so a thread that is not loaded (evicted, closed, or lost with its server)
+comes back by `thread/resume`. Each way in returns a `Resident` that holds a slot of the cache.
+"""
+
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+
+import attrs
+import msgspec
+import trio
+
+from .._actor.actor import Actor
+from .._actor.connection import Connection
+from .._actor.threads import ThreadCache, unload
+from .._protocol.frames import AboutThread, Frame, read_result
+from .._protocol.rounds import Counts
+from .._values.errors import InvalidInputError, ProtocolError, UnavailableError
+from .._values.items import message_item
+from .asking import ask, concerning, read_thread, reading
+from .instructions import InstructionStore, change_notice
+from .items import Json
+from .meter import Meter
+from .profile import WorkspaceProfile, thread_params
+from .resident import Resident, Stay
+
+_POLL_SECONDS = 0.005
+# Codex stores no thread until it has an item, and could not resume it after an eviction or a crash.
+_FIRST_ITEM = "A new conversation begins."
+
+
+@attrs.define
+class StoredThreadLoader:
+    actor: Actor
+    cache: ThreadCache
+    path: str
+    instructions: InstructionStore
+    on_stray: Callable[[Frame, bytes], None]
+    _residents: dict[str, Resident] = attrs.field(factory=dict, init=False)
+    _claimed: set[str] = attrs.field(factory=set, init=False)
+
+    def claim(self, thread_id: str) -> None:
+        """Several conversations may name one thread, and only one at a time may use it."""
+        if thread_id in self._claimed:
+            raise trio.BusyResourceError(f"the thread {thread_id} is in a turn already")
+        self._claimed.add(thread_id)
+
+    def unclaim(self, thread_id: str) -> None:
+        self._claimed.remove(thread_id)
+
+    @contextmanager
+    def claiming(self, thread_id: str) -> Iterator[None]:
+        self.claim(thread_id)
+        try:
+            yield
+        finally:
+            self.unclaim(thread_id)
+
+    async def start(self, profile: WorkspaceProfile) -> Resident:
+        # The thread works in the server's folder. Given a `cwd` and a sandbox that can write,
+        # Codex would mark the project as trusted in the user's config, and start its MCP servers.
+        tools = [tool.specification() for tool in profile.tools]
+        params = {**thread_params(profile), "dynamicTools": tools}
+        await self.cache.pin(None)
+        async with self._filling_slot() as connection:
+            thread_id = await _load(connection, "thread/start", params)
+            resident = self._admit(connection, thread_id, profile, Meter(Counts()))
+            return await self._settle_in(resident, _FIRST_ITEM, profile.instructions)
+
+    async def fork(self, source_id: str, profile: WorkspaceProfile) -> Resident:
+        await self.cache.pin(None)
+        async with self._filling_slot() as connection:
+            known = await self.instructions.read(source_id)
+            params = await self._revival(connection, source_id, profile, known)
+            with concerning(source_id):
+                thread_id = await _load(connection, "thread/fork", params)
+            resident = self._admit(connection, thread_id, profile, Meter(None))
+            instructions = params.get("developerInstructions")
+            return await self._settle_in(resident, _notice(profile, known), instructions)
+
+    async def lease(self, thread_id: str, profile: WorkspaceProfile) -> Resident:
+        """The claimed thread, idle and under `profile`. It is resumed if it has to be."""
+        if resident := self._residents.get(thread_id):
+            with trio.move_on_after(self.actor.limits.request_timeout) as patience:
+                await resident.wait_until_idle()
+            if patience.cancelled_caught or resident.profile != profile:
+                resident.end()
+        if await self.cache.pin(resident.thread if resident else None) and resident:
+            return resident
+        if resident:
+            resident.end()
+        async with self._filling_slot() as connection:
+            return await self._resume(connection, thread_id, profile)
+
+    def release(self, resident: Resident, *, keep: bool = True) -> None:
+        """Give back the slot."""
+        if keep and resident.stay is Stay.LOADED:
+            self.cache.keep(resident.thread, resident.connection)
+        else:
+            unload(resident.connection, resident.thread.id)
+        self.cache.unpin()
+
+    def evict(self, thread_id: str) -> None:
+        """Unload the thread, if it is idle."""
+        if resident := self._residents.get(thread_id):
+            self.cache.discard(resident.thread)
+
+    @asynccontextmanager
+    async def _filling_slot(self) -> AsyncIterator[Connection]:
+        try:
+            yield await self.actor.connect()
+        except BaseException:
+            self.cache.unpin()
+            raise
+
+    async def _resume(
+        self, connection: Connection, thread_id: str, profile: WorkspaceProfile
+    ) -> Resident:
+        known = await self.instructions.read(thread_id)
+        params = await self._revival(connection, thread_id, profile, known)
+        # The thread's total usage comes right behind the reply, so its route must be there first.
+        resident = self._admit(connection, thread_id, profile, Meter(None))
+        try:
+            with concerning(thread_id):
+                await self._load_afresh(connection, thread_id, params)
+        except BaseException:
+            resident.end()
+            raise
+        notice = _notice(profile, known)
+        return await self._settle_in(resident, notice, profile.instructions if notice else None)
+
+    async def _load_afresh(self, connection: Connection, thread_id: str, params: Json) -> None:
+        """Resuming a thread that is still loaded would ignore the settings, the sandbox too."""
+        timeout = self.actor.limits.request_timeout
+        deadline = trio.current_time() + timeout
+        while trio.current_time() < deadline:
+            if (await read_thread(connection, thread_id)).get("status") != {"type": "notLoaded"}:
+                unload(connection, thread_id)
+            else:
+                try:
+                    await _load(connection, "thread/resume", params)
+                    return
+                except InvalidInputError as refusal:
+                    if "is closing" not in str(refusal):
+                        raise
+            await trio.sleep(_POLL_SECONDS)
+        raise UnavailableError(
+            f"Codex did not let go of the thread {thread_id} within {timeout:g} s; try again"
+        )
+
+    async def _revival(
+        self, connection: Connection, thread_id: str, profile: WorkspaceProfile, known: str | None
+    ) -> Json:
+        """The params that resume or fork a thread. Codex would reset what they left out."""
+        stored = await read_thread(connection, thread_id)
+        reply = await ask(connection, "config/read", {})
+        with reading("config/read"):
+            provider = reply["config"].get("model_provider") or "openai"
+        profile = attrs.evolve(
+            profile,
+            model=profile.model or stored.get("model"),
+            effort=profile.effort or stored.get("reasoningEffort"),
+            instructions=known if profile.instructions is None else profile.instructions,
+        )
+        return {
+            **thread_params(profile),
+            "threadId": thread_id,
+            "cwd": self.path,
+            # Left to itself the thread returns to its old provider, with this one's credentials.
+            "modelProvider": provider,
+            "excludeTurns": True,
+        }
+
+    def _admit(
+        self, connection: Connection, thread_id: str, profile: WorkspaceProfile, meter: Meter
+    ) -> Resident:
+        connection.check_alive()
+        resident = Resident(connection, thread_id, profile, meter, self.on_stray, self._forget)
+        self._residents[thread_id] = resident
+        return resident
+
+    async def _settle_in(
+        self, resident: Resident, message: str | None, instructions: str | None
+    ) -> Resident:
+        """Add a developer `message` to a thread that has just loaded, and keep `instructions`."""
+        connection, thread_id = resident.connection, resident.thread.id
+        try:
+            if message is not None:
+                items = [msgspec.Raw(message_item("developer", message))]
+                await ask(
+                    connection, "thread/inject_items", {"threadId": thread_id, "items": items}
+                )
+            if instructions is not None:
+                await self.instructions.write(thread_id, instructions)
+            connection.check_alive()
+        except BaseException:
+            resident.end()
+            unload(connection, thread_id)
+            raise
+        resident.stay = Stay.LOADED
+        return resident
+
+    def _forget(self, resident: Resident) -> None:
+        del self._residents[resident.thread.id]
+        self.cache.discard(resident.thread)
+
+
+def _notice(profile: WorkspaceProfile, known: str | None) -> str | None:
+    """Until a compaction, only a message tells the model that its instructions have changed."""
+    if profile.instructions is None or profile.instructions == (known or ""):
+        return None
+    return change_notice(profile.instructions)
+
+
+async def _load(connection: Connection, method: str, params: Json) -> str:
+    """The id of the thread that the request loads. If this is cancelled, it is unloaded again."""
+
+    def undo(result: msgspec.Raw) -> None:
+        with suppress(ProtocolError):
+            unload(connection, read_result(result, AboutThread).thread.id)
+
+    return read_result(await connection.request(method, params, undo), AboutThread).thread.id

@@ -1,0 +1,83 @@
+"""Codex as a coding agent: its own tools, the user's configuration and stored threads."""
+
+from ._workspace.conversation import WorkspaceConversation
+from ._workspace.errors import ThreadGoneError, ThreadHeldError
+from ._workspace.events import (
+    CommandOutput,
+    PlanStep,
+    PlanUpdate,
+    RawEvent,
+    ServerWarning,
+    Started,
+    Withdrawn,
+    WorkspaceEvent,
+)
+from ._workspace.items import (
+    Command,
+    Compaction,
+    FileChange,
+    FileEdit,
+    Item,
+    Plan,
+    RawItem,
+    Reasoning,
+    UserMessage,
+    WebSearch,
+)
+from ._workspace.profile import WorkspaceProfile
+from ._workspace.queries import Account, Page, RateLimit, Skill, StoredItem, StoredThread, Terminal
+from ._workspace.requests import (
+    Approval,
+    CommandApproval,
+    Elicitation,
+    FileChangeApproval,
+    PermissionApproval,
+    Question,
+    Questions,
+    Request,
+)
+from ._workspace.turn import WorkspaceTurn
+from ._workspace.workspace import Workspace, open_workspace
+
+__all__ = [
+    "Account",
+    "Approval",
+    "Command",
+    "CommandApproval",
+    "CommandOutput",
+    "Compaction",
+    "Elicitation",
+    "FileChange",
+    "FileChangeApproval",
+    "FileEdit",
+    "Item",
+    "Page",
+    "PermissionApproval",
+    "Plan",
+    "PlanStep",
+    "PlanUpdate",
+    "Question",
+    "Questions",
+    "RateLimit",
+    "RawEvent",
+    "RawItem",
+    "Reasoning",
+    "Request",
+    "ServerWarning",
+    "Skill",
+    "Started",
+    "StoredItem",
+    "StoredThread",
+    "Terminal",
+    "ThreadGoneError",
+    "ThreadHeldError",
+    "UserMessage",
+    "WebSearch",
+    "Withdrawn",
+    "Workspace",
+    "WorkspaceConversation",
+    "WorkspaceEvent",
+    "WorkspaceProfile",
+    "WorkspaceTurn",
+    "open_workspace",
+]
