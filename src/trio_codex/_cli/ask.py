@@ -51,6 +51,8 @@ async def run(args: argparse.Namespace) -> int:
             profile = attrs.evolve(profile, model=args.model or _searching_model(adapter))
             found = await web_search(adapter, prompt, profile=profile, on_event=_note_retry)
             report = attrs.asdict(found)
+            if not found.searches:
+                await remark("[the model did not search, so this answer is from its memory]")
         else:
             answer = await generate(adapter, prompt, output_schema=schema, on_event=_note_retry)
             report = {"text": answer.text, "usage": attrs.asdict(answer.usage)}

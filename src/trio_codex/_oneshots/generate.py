@@ -17,6 +17,8 @@ from .._values.snapshot import Snapshot
 from .._values.text import join_sections
 from .._values.typed import schema_of, structure
 from .._values.usage import Usage
+from .accounting import OnUsage, accounted
+from .profiles import run_profile
 
 T = TypeVar("T")
 
@@ -46,6 +48,7 @@ async def generate(
     images: Iterable[Image] = (),
     profile: Profile | None = None,
     on_event: OnEvent | None = None,
+    on_usage: OnUsage | None = None,
 ) -> Answer[T]: ...
 @overload
 async def generate(
@@ -57,6 +60,7 @@ async def generate(
     images: Iterable[Image] = (),
     profile: Profile | None = None,
     on_event: OnEvent | None = None,
+    on_usage: OnUsage | None = None,
 ) -> Answer[Any]: ...
 async def generate(
     adapter: Adapter,
@@ -67,34 +71,33 @@ async def generate(
     images: Iterable[Image] = (),
     profile: Profile | None = None,
     on_event: OnEvent | None = None,
+    on_usage: OnUsage | None = None,
 ) -> Answer[Any]:
     """Run one turn without the profile's tools. A snapshot's pending boxes precede the prompt.
 
-    `output_schema` is a JSON schema or an attrs class. Cancellation interrupts the turn; the thread
-    is freed in any case. Raises `InvalidOutputError` for an answer that is empty or fails the
-    schema, `InvalidInputError` for bad input, and another `CodexError` if the turn fails.
+    `output_schema` is a JSON schema or an attrs class. Cancellation interrupts the turn. However
+    the turn ends, the thread is freed and `on_usage` is called once with the run's usage.
+
+    Raises `InvalidOutputError` for an answer that is empty or fails the schema,
+    `InvalidInputError` for bad input, and another `CodexError` if the turn fails.
     """
     cls = output_schema if isinstance(output_schema, type) else None
     document = output_schema if cls is None else schema_of(cls, require_all=True)
     schema = None if document is None else compile_schema(document, "the output schema")
-    profile = attrs.evolve(profile or adapter.profile, tools=())
-    with closing(adapter.conversation("generate", profile=profile, snapshot=snapshot)) as chat:
-        prompt = join_sections(snapshot.pending if snapshot else (), prompt)
-        async with chat.turn(
-            prompt, images=images, output_schema=schema.document if schema else None
-        ) as turn:
+    profile = run_profile(adapter, profile, "", tools=())
+    chat = adapter.conversation("generate", profile=profile, snapshot=snapshot)
+    prompt = join_sections(snapshot.pending if snapshot else (), prompt)
+    turn = chat.turn(prompt, images=images, output_schema=schema.document if schema else None)
+    with closing(chat), accounted(turn, on_usage):
+        async with turn:
             if on_event is None:
                 await turn.drain(_NO_TOOLS)
             else:
                 async for event in turn:
                     await on_event(event)
-    try:
         text = _final_text([item for item in turn.output if isinstance(item, Text)])
         value = None if schema is None else _parse(text, schema)
         value = value if cls is None else structure(value, cls)
-    except InvalidOutputError as error:
-        error.usage = turn.usage
-        raise
     return Answer(text, value, turn.usage, attrs.evolve(chat.snapshot(), pending=()))
 
 

@@ -10,10 +10,13 @@ import attrs
 from .._conversation.adapter import Adapter
 from .._values.errors import InputTooLargeError, InvalidInputError
 from .._values.events import OnEvent
+from .._values.items import decode_item
 from .._values.profile import ContextSize, Profile
-from .._values.text import check_text, join_sections
+from .._values.text import check_text
 from .._values.usage import Usage
+from .accounting import OnUsage
 from .generate import generate
+from .profiles import run_profile
 
 _MAX_QUESTION = 4000
 
@@ -38,11 +41,15 @@ class Source:
 
 @attrs.frozen
 class SearchResult:
-    """The answer in Markdown, and its http(s) links in order."""
+    """The answer in Markdown, and its http(s) links in order.
+
+    `searches` counts the model's uses of the search tool. At 0, it has answered from memory.
+    """
 
     text: str
     sources: tuple[Source, ...]
     usage: Usage
+    searches: int
 
 
 async def web_search(
@@ -53,11 +60,12 @@ async def web_search(
     context_size: ContextSize = "medium",
     profile: Profile | None = None,
     on_event: OnEvent | None = None,
+    on_usage: OnUsage | None = None,
 ) -> SearchResult:
     """Answer a question of 1 to 4,000 characters with the provider's web search.
 
-    Cancellation interrupts the turn; the thread is freed in any case. Raises `InvalidInputError`
-    for bad input or a model that would get no search tool, and otherwise as `generate` does.
+    Raises `InvalidInputError` for bad input or a model that would get no search tool. Cancellation,
+    `on_usage` and other failures are as in `generate`.
     """
     if not check_text(question, "the question").strip():
         raise InvalidInputError("the question is empty; ask something")
@@ -69,11 +77,14 @@ async def web_search(
         raise InvalidInputError(f"the depth must be focused or thorough, not {depth!r}")
     if context_size is None:
         raise InvalidInputError("the context size must be low, medium or high, not None")
-    profile = profile or adapter.profile
-    instructions = join_sections([profile.instructions, _INSTRUCTIONS], _DEPTHS[depth])
-    profile = attrs.evolve(profile, instructions=instructions, web_search=context_size)
-    answer = await generate(adapter, question, profile=profile, on_event=on_event)
-    return SearchResult(answer.text, sources_of(answer.text), answer.usage)
+    task = f"{_INSTRUCTIONS} {_DEPTHS[depth]}"
+    profile = run_profile(adapter, profile, task, web_search=context_size)
+    answer = await generate(
+        adapter, question, profile=profile, on_event=on_event, on_usage=on_usage
+    )
+    (turn,) = answer.snapshot.turns
+    searches = sum(decode_item(item).type == "web_search_call" for item in turn.items)
+    return SearchResult(answer.text, sources_of(answer.text), answer.usage, searches)
 
 
 def sources_of(markdown: str) -> tuple[Source, ...]:

@@ -1,11 +1,14 @@
 """What tokens cost."""
 
-from decimal import Decimal, InvalidOperation
+from decimal import Context, Decimal, InvalidOperation, localcontext
 
 import attrs
 
 from .errors import InvalidInputError
 from .usage import Usage
+
+# The caller's own context may round to a few digits.
+_EXACT = Context(prec=100)
 
 
 def _price(value: Decimal | int | float | str) -> Decimal:
@@ -42,11 +45,12 @@ class Prices:
                 f"the cost is unknown: {usage.unreported_rounds} of {usage.rounds} rounds reported "
                 "no usage; pass partial=True for the cost of the others"
             )
-        total = usage.input_tokens * self.input + usage.output_tokens * self.output
-        for tokens, price in (
-            (usage.cached_input_tokens, self.cached_input),
-            (usage.cache_write_tokens, self.cache_write),
-        ):
-            if tokens and price is not None:
-                total += tokens * (price - self.input)
-        return total / 1_000_000
+        with localcontext(_EXACT):
+            total = usage.input_tokens * self.input + usage.output_tokens * self.output
+            for tokens, price in (
+                (usage.cached_input_tokens, self.cached_input),
+                (usage.cache_write_tokens, self.cache_write),
+            ):
+                if tokens and price is not None:
+                    total += tokens * (price - self.input)
+            return total / 1_000_000

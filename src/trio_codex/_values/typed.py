@@ -1,7 +1,7 @@
 """attrs classes as schemas, and JSON values as instances of them."""
 
 import functools
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, get_args, get_origin
 
 import attrs
 import msgspec
@@ -19,24 +19,27 @@ def schema_of(cls: type, *, require_all: bool = False) -> dict[str, Any]:
 
     `require_all` makes fields with defaults required, as providers demand of an output schema.
     """
+    from cattrs import StructureHandlerNotFoundError
+
     if not (isinstance(cls, type) and attrs.has(cls)):
         raise InvalidInputError(f"{cls!r} is not an attrs class; decorate it with attrs.define")
     try:
-        (root,), definitions = msgspec.json.schema_components([cls])
-    except (TypeError, NameError) as error:
+        classes = _attrs_classes(cls, [])
+        references, definitions = msgspec.json.schema_components(classes, schema_hook=_refuse)
+        # Found now, a class that cannot be built costs no tokens.
+        _converter().get_structure_hook(cls)
+    except (TypeError, NameError, NotImplementedError, StructureHandlerNotFoundError) as error:
         raise InvalidInputError(f"{cls.__name__} has no JSON schema: {error}") from None
+    names = [reference["$ref"].rpartition("/")[2] for reference in references]
+    for name, part in zip(names, classes, strict=True):
+        _drop_computed_fields(definitions[name], part)
     for definition in definitions.values():
         if "properties" in definition:
-            definition["additionalProperties"] = False
-            if require_all:
-                definition["required"] = list(definition["properties"])
-                for field in definition["properties"].values():
-                    field.pop("default", None)
+            _close(definition, require_all)
     # Providers want an object at the top, not a reference to one.
-    name = root["$ref"].rpartition("/")[2]
-    schema = dict(definitions[name])
-    if msgspec.json.encode(root["$ref"]) not in msgspec.json.encode(definitions):
-        del definitions[name]
+    schema = dict(definitions[names[0]])
+    if msgspec.json.encode(references[0]["$ref"]) not in msgspec.json.encode(definitions):
+        del definitions[names[0]]
     return {**schema, "$defs": definitions} if definitions else schema
 
 
@@ -47,8 +50,45 @@ def structure(value: object, cls: type[T]) -> T:
     try:
         return _converter().structure(value, cls)
     except cattrs.BaseValidationError as error:
-        reasons = cattrs.transform_error(error, format_exception=lambda cause, _: str(cause))
+        reasons = cattrs.transform_error(error, format_exception=_reason)
         raise InvalidOutputError(f"not a valid {cls.__name__}: {'; '.join(reasons)}") from error
+
+
+def _attrs_classes(annotation: Any, found: list[Any]) -> list[Any]:
+    """Add the attrs classes that `annotation` leads to, itself first."""
+    parts = list(get_args(annotation))
+    cls = get_origin(annotation) or annotation
+    if isinstance(cls, type) and attrs.has(cls) and annotation not in found:
+        found.append(annotation)
+        # cattrs does not look for a name in quotes inside an annotation, as in list["Node"].
+        parts += [field.type for field in attrs.fields(attrs.resolve_types(cls)) if field.init]
+    for part in parts:
+        _attrs_classes(part, found)
+    return found
+
+
+def _refuse(annotation: type) -> NoReturn:
+    raise TypeError(f"{annotation!r} has no JSON form; give that field another type")
+
+
+def _drop_computed_fields(definition: dict[str, Any], cls: type) -> None:
+    computed = {field.name for field in attrs.fields(get_origin(cls) or cls) if not field.init}
+    definition["required"] = [name for name in definition["required"] if name not in computed]
+    for name in computed:
+        del definition["properties"][name]
+
+
+def _close(definition: dict[str, Any], require_all: bool) -> None:
+    definition["additionalProperties"] = False
+    if require_all:
+        definition["required"] = list(definition["properties"])
+        for field in definition["properties"].values():
+            field.pop("default", None)
+
+
+def _reason(cause: BaseException, _: type | None) -> str:
+    # Some validators of attrs pass their whole state along with the message.
+    return str(cause.args[0]) if cause.args else type(cause).__name__
 
 
 @functools.cache
