@@ -12,9 +12,9 @@ from typing import Any, Self, TypeAlias, cast
 import attrs
 import msgspec
 
-from trio_codex.testing import _server_frames as frames
-from trio_codex.testing._faults import CloseStdin, Exit, Fault, Freeze, Send, Stderr
-from trio_codex.testing._steps import Call, Item, Pause, Round, Say, Step, Think, Tokens, steps_of
+from . import _server_frames as frames
+from ._faults import CloseStdin, Exit, Fault, Freeze, Send, Stderr
+from ._steps import Call, Item, Pause, Round, Say, Step, Think, Tokens, steps_of
 
 ServerRound: TypeAlias = str | Step | Fault | Iterable[str | Step | Fault]
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import msgspec
 from msgspec.json import encode
 
-from trio_codex.testing._faults import Fault
+from ._faults import Fault
 
 Json: TypeAlias = dict[str, Any]
 

@@ -9,9 +9,9 @@ from typing import TypeAlias, cast
 import attrs
 from msgspec.json import encode
 
-from trio_codex.testing import _server_frames as frames
-from trio_codex.testing._faults import CloseStdin, Exit, Freeze, Send, Stderr
-from trio_codex.testing._server_frames import VALUE, EndRound, Invoke, Json, Op, Play
+from . import _server_frames as frames
+from ._faults import CloseStdin, Exit, Freeze, Send, Stderr
+from ._server_frames import VALUE, EndRound, Invoke, Json, Op, Play
 
 # Why a turn hands control back: to rest for some seconds, to have bytes written as they are, or
 # to have the process misbehave.
