@@ -1,0 +1,320 @@
+"""Any order of disturbances, on the real binary, against a plain account of the promises.
+
+The account predicts every request and every snapshot exactly. So a launched call is in the history
+once and with an output, no other call is, and no box or steer is lost or sent twice.
+"""
+
+import functools
+import itertools
+import math
+from collections import deque
+
+import attrs
+import trio
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+
+from tests.support import PROFILE, PlainCodec
+from tests.survival import committed, kill_server, lookup, outline
+from trio_codex import (
+    Limits,
+    Shim,
+    Snapshot,
+    Text,
+    TextDelta,
+    ToolCall,
+    UnavailableError,
+    open_adapter,
+)
+from trio_codex.testing import Cut, Pause, Say
+
+
+@attrs.define
+class Account:
+    """What a shim must hold, as the lines of an outline."""
+
+    history: list = attrs.Factory(list)
+    queue: list = attrs.Factory(list)
+    #: The lines of the running or failed turn, and how many of them are committed.
+    turn: list = attrs.Factory(list)
+    commit: int = 0
+    boxes: list = attrs.Factory(list)
+    steers: list = attrs.Factory(list)
+
+    def begin(self, input):
+        self.boxes, self.queue = self.queue, []
+        self.turn = ["user: " + "\n".join([*self.boxes, input])]
+
+    def end_round(self):
+        """Whether the turn goes on."""
+        steers = [f"user: {text}" for text in self.steers_outside(self.turn)]
+        sequel = outputs_owed(self.turn) + steers
+        self.turn += sequel
+        return bool(sequel)
+
+    def commit_what_was_said(self):
+        said = [n for n, line in enumerate(self.turn, 1) if line.startswith(("assistant", "call"))]
+        self.commit = max(said, default=1)
+
+    def settle(self):
+        self.history, self.queue = self.committed(), self.pending()
+        self.turn, self.commit, self.boxes, self.steers = [], 0, [], []
+
+    def committed(self):
+        kept = self.turn[: self.commit]
+        return self.history + kept + outputs_owed(kept)
+
+    def pending(self):
+        boxes = [] if self.commit else self.boxes
+        return boxes + self.steers_outside(self.turn[: self.commit]) + self.queue
+
+    def steers_outside(self, lines):
+        return [text for text in self.steers if f"user: {text}" not in lines]
+
+
+def outputs_owed(lines):
+    outputs = (f"output of {line}" for line in lines if line.startswith("call"))
+    return [output for output in outputs if output not in lines]
+
+
+class LiveRound:
+    """A response whose steps are decided while it streams."""
+
+    def __init__(self, request):
+        self.request = request
+        self._steps = deque()
+        self._more = trio.Event()
+
+    def play(self, step):
+        """`None` ends the response."""
+        self._steps.append(step)
+        self._more.set()
+
+    def __iter__(self):
+        while True:
+            while not self._steps:
+                self._more = trio.Event()
+                yield Pause(self._more)
+            if (step := self._steps.popleft()) is None:
+                return
+            yield step
+
+
+def in_trio(method):
+    """Hypothesis runs in a thread, and each step of the machine in trio."""
+
+    @functools.wraps(method)
+    def step(self, **arguments):
+        trio.from_thread.run(functools.partial(method, self, **arguments))
+
+    return step
+
+
+ready = precondition(lambda self: not self.account.turn)
+running = precondition(lambda self: self.is_running())
+
+
+class Machine(RuleBasedStateMachine):
+    """Each rule waits for its own effect, so that a sequence of rules always ends the same way."""
+
+    def __init__(self, adapter, model, nursery):
+        super().__init__()
+        self.adapter, self.nursery = adapter, nursery
+        self.account = Account()
+        self.numbers = itertools.count()
+        self.crashed = False
+        self.failing_callback = None
+        self.report, self.news = trio.open_memory_channel(math.inf)
+        self.open_shim(None)
+        model.script = self.script
+
+    def open_shim(self, snapshot):
+        self.shim = Shim(self.adapter, "chat", PlainCodec(), snapshot=snapshot, launch=self.launch)
+
+    def script(self, request):
+        if request.prompt == "make room":
+            return "done"
+        self.round = LiveRound(request)
+        self.report.send_nowait("request")
+        return self.round
+
+    async def launch(self, wave):
+        if self.failing_callback == "launch":
+            raise LookupError
+        self.report.send_nowait("wave")
+
+    async def on_event(self, event):
+        if isinstance(event, ToolCall) and self.failing_callback == "on_event":
+            raise LookupError
+        if isinstance(event, Text | TextDelta):
+            self.report.send_nowait(type(event).__name__)
+
+    async def run_turn(self, input):
+        self.failing_callback, ending = None, "cancelled"
+        with trio.CancelScope() as self.scope:
+            try:
+                output = await self.shim.infer(input, on_event=self.on_event)
+                ending = "interrupted" if output.interrupted else "completed"
+            except (LookupError, UnavailableError) as error:
+                ending = type(error).__name__
+        self.report.send_nowait(ending)
+
+    async def expect(self, *news):
+        for expected in news:
+            assert await self.news.receive() == expected
+
+    async def expect_request(self):
+        await self.expect("request")
+        assert outline(self.round.request.items) == self.account.history + self.account.turn
+
+    def fresh(self, word):
+        return f"{word} {next(self.numbers)}"
+
+    @rule()
+    def record(self):
+        self.account.queue.append(box := self.fresh("box"))
+        self.shim.record_box(box)
+
+    @ready
+    @rule()
+    @in_trio
+    async def infer(self):
+        self.account.begin(input := self.fresh("input"))
+        self.nursery.start_soon(self.run_turn, input)
+        await self.expect_request()
+
+    @running
+    @rule()
+    @in_trio
+    async def say(self):
+        self.round.play(text := self.fresh("text"))
+        await self.expect("TextDelta", "Text")
+        self.account.turn.append(f"assistant: {text}")
+
+    @running
+    @rule(failing_callback=st.sampled_from([None, None, None, "launch", "on_event"]))
+    @in_trio
+    async def call(self, failing_callback):
+        self.failing_callback = failing_callback
+        self.round.play(call := lookup(next(self.numbers)))
+        await self.expect("LookupError" if failing_callback else "wave")
+        if failing_callback != "on_event":
+            self.account.turn.append(call.call_id)
+            self.account.commit_what_was_said()
+
+    @running
+    @rule()
+    @in_trio
+    async def end_round(self):
+        self.round.play(None)
+        if self.account.end_round():
+            await self.expect_request()
+        else:
+            await self.expect("completed")
+            self.account.commit = len(self.account.turn)
+            self.account.settle()
+
+    @rule()
+    @in_trio
+    async def steer(self):
+        await self.shim.steer(text := self.fresh("steer"))
+        (self.account.steers if self.is_running() else self.account.queue).append(text)
+
+    @running
+    @rule(mid_message=st.booleans())
+    @in_trio
+    async def interrupt(self, mid_message):
+        if mid_message:
+            self.round.play(Say(text := self.fresh("draft"), finish=False))
+            await self.expect("TextDelta")
+            self.account.turn.append(f"assistant: {text}")
+        self.shim.interrupt()
+        await self.expect(*["Text"] * mid_message, "interrupted")
+        self.account.commit_what_was_said()
+        self.account.settle()
+
+    @running
+    @rule()
+    @in_trio
+    async def cancel(self):
+        self.scope.cancel()
+        await self.expect("cancelled")
+
+    @running
+    @rule()
+    @in_trio
+    async def fail(self):
+        self.round.play(Cut())
+        await self.expect("UnavailableError")
+
+    @precondition(lambda self: self.account.committed() and not self.crashed)
+    @rule()
+    @in_trio
+    async def crash(self):
+        self.crashed, was_running = True, self.is_running()
+        await kill_server(self.adapter)
+        if was_running:
+            await self.expect("UnavailableError")
+
+    @precondition(lambda self: self.account.history and not self.account.turn)
+    @rule()
+    @in_trio
+    async def evict(self):
+        await Shim(self.adapter, "other", PlainCodec()).infer("make room")
+
+    @precondition(lambda self: self.account.turn or self.account.history)
+    @rule()
+    @in_trio
+    async def restore(self):
+        saved = self.shim.snapshot().to_json()
+        await self.close_shim()
+        self.open_shim(Snapshot.from_json(saved))
+        self.account.settle()
+
+    @precondition(lambda self: self.shim.poisoned)
+    @rule()
+    def recover(self):
+        assert self.shim.recover() == bool(self.account.commit)
+        self.account.settle()
+
+    @invariant()
+    @in_trio
+    async def the_snapshot_matches_the_account(self):
+        snapshot = self.shim.snapshot()
+        assert committed(snapshot) == self.account.committed()
+        assert list(snapshot.pending) == self.account.pending()
+        assert self.shim.pending_box_count == len(self.account.queue)
+
+    @in_trio
+    async def teardown(self):
+        await self.close_shim()
+        # The next example starts with a live server.
+        await Shim(self.adapter, "other", PlainCodec()).infer("make room")
+
+    async def close_shim(self):
+        if self.is_running():
+            self.scope.cancel()
+            await self.expect("cancelled")
+        await self.shim.aclose()
+
+    def is_running(self):
+        return bool(self.account.turn) and not self.shim.poisoned
+
+
+async def test_no_order_of_disturbances_loses_or_repeats_anything(model, nursery):
+    limits = Limits(max_loaded_threads=1, restart_backoff=0.001)
+    async with open_adapter(PROFILE, model.server(), limits=limits) as adapter:
+        await trio.to_thread.run_sync(
+            functools.partial(
+                run_state_machine_as_test,
+                lambda: Machine(adapter, model, nursery),
+                settings=settings(max_examples=20, stateful_step_count=60),
+            )
+        )
