@@ -35,6 +35,7 @@ class Contender:
     Attributes:
         opt_out: the notifications that it declines, if it has a way to.
         our_server: whether it starts the real binary as trio-codex does.
+        high_level: whether it forgoes its fastest interface for its usual one.
     """
 
     name: str
@@ -43,6 +44,7 @@ class Contender:
     opt_out: list[str] | None = attrs.field(default=None, eq=False)
     our_server: bool = False
     https: bool = False
+    high_level: bool = False
 
 
 OURS = Contender("trio-codex", "ours", _OUR_THREAD)
@@ -50,6 +52,7 @@ OFFICIAL = Contender("openai-codex", "official", _PLAIN_THREAD)
 COMMUNITY = Contender("codex-app-server-client", "community", _PLAIN_THREAD, _PEER_OPT_OUT)
 TUNED = Contender("openai-codex, our settings", "official", _TUNED_THREAD, _PEER_OPT_OUT, True)
 FLOOR = Contender("floor", "floor", _OUR_THREAD, list(REDUNDANT_NOTIFICATIONS), True)
+THREAD_RUN = attrs.evolve(COMMUNITY, name=f"{COMMUNITY.name}, Thread.run", high_level=True)
 OURS_HTTPS = attrs.evolve(OURS, name="trio-codex, https", https=True)
 OFFICIAL_HTTPS = attrs.evolve(OFFICIAL, name="openai-codex, https", https=True)
 
@@ -123,6 +126,7 @@ async def compete(
         "conversations": workload.conversations,
         "width": workload.width,
         "thread": contender.thread,
+        "high_level": contender.high_level,
         "initialize": contender.opt_out and _initialize(contender.opt_out),
         "answer": {
             "success": True,

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import attrs
 
+from benchmarks.chart import bar_chart
 from benchmarks.contenders import (
     COMMUNITY,
     FLOOR,
@@ -11,6 +12,7 @@ from benchmarks.contenders import (
     OFFICIAL_HTTPS,
     OURS,
     OURS_HTTPS,
+    THREAD_RUN,
     TUNED,
     Contender,
     compete,
@@ -23,8 +25,10 @@ from benchmarks.trial import Trial
 from trio_codex._load.workload import Workload
 
 _PEERS = (OFFICIAL, COMMUNITY)
-_ON_SCRIPTED = (OURS, *_PEERS, FLOOR)
-_ON_REAL = (OURS, *_PEERS, TUNED, FLOOR, OURS_HTTPS, OFFICIAL_HTTPS)
+# The others are there for reference, and run half as often.
+_RANKED = (OURS, *_PEERS)
+_ON_SCRIPTED = (*_RANKED, THREAD_RUN, FLOOR)
+_ON_REAL = (*_RANKED, TUNED, FLOOR, OURS_HTTPS, OFFICIAL_HTTPS)
 
 
 @attrs.frozen
@@ -35,7 +39,7 @@ class Row:
     workload: Workload
     wall_target: float
     cpu_target: float | None = None
-    repeats: int = 7
+    repeats: int = 5
     #: Whether the clock starts with the interpreter.
     cold: bool = False
 
@@ -47,10 +51,10 @@ class Race:
     row: Row
     trials: dict[Contender, list[Trial]]
 
-    def lead(self, figure: str) -> float:
-        """The better peer's median over ours."""
-        best = min(median(self.trials[peer], figure) for peer in _PEERS if peer in self.trials)
-        return best / median(self.trials[OURS], figure)
+    def lead(self, figure: str, rivals: Sequence[Contender] = _PEERS) -> float | None:
+        """The best rival's median over ours, unless none of them ran."""
+        medians = [median(self.trials[rival], figure) for rival in rivals if rival in self.trials]
+        return min(medians) / median(self.trials[OURS], figure) if medians else None
 
 
 async def scripted(options: Options) -> dict[str, str]:
@@ -75,8 +79,8 @@ async def real(options: Options) -> dict[str, str]:
             3,
             repeats=3,
         ),
-        Row("1,000 calls in one response", Workload(calls=1000, parallel=True), 1 / 1.1, repeats=5),
-        Row("Import, open, first answer", Workload(), 1, repeats=5, cold=True),
+        Row("1,000 calls in one response", Workload(calls=1000, parallel=True), 1 / 1.1),
+        Row("Import, open, first answer", Workload(), 1, cold=True),
     ]
     races = [await _race(row, open_real_stage, _ON_REAL, options) for row in rows]
     return _blocks("real", races)
@@ -88,12 +92,15 @@ async def _race(
     announce(row.title)
     if options.without_official:
         contenders = [each for each in contenders if each.program != OFFICIAL.program]
+    repeats = row.repeats // 2 if options.quick else row.repeats
     trials = {contender: [] for contender in contenders}
     async with open_stage(row.workload) as stage:
-        for lap in range(row.repeats // 2 if options.quick else row.repeats):
+        for lap in range(repeats):
             # Interleaved, and with a new leader each lap, so that a slow minute hits all alike.
             first = lap % len(contenders)
             for contender in (*contenders[first:], *contenders[:first]):
+                if contender not in _RANKED and repeats > 1 and lap % 2 == 0:
+                    continue
                 trials[contender].append(
                     await compete(contender, stage, row.workload, cold=row.cold)
                 )
@@ -106,10 +113,17 @@ def _blocks(name: str, races: list[Race]) -> dict[str, str]:
         for race in races
         for n, (contender, trials) in enumerate(race.trials.items())
     ]
+    walls = {
+        race.row.title: {each.name: median(trials, "wall") for each, trials in race.trials.items()}
+        for race in races
+    }
+    title = f"Wall time on the {name} server (shorter is better)"
     return {
+        f"performance-{name}.svg": bar_chart(title, walls, OURS.name),
         f"{name}-details": table(["Work", "Client", *COST_HEADER], details, labels=2),
         f"{name}-targets": table(
-            ["Work", "Wall", "Client CPU", "Target", "Result"], map(_target_cells, races)
+            ["Work", "Wall", "Client CPU", "Target", "Result", "Wall, against openai-codex"],
+            map(_target_cells, races),
         ),
     }
 
@@ -120,4 +134,5 @@ def _target_cells(race: Race) -> list[str]:
     if row.cpu_target:
         target += f", {row.cpu_target:.2g}x CPU"
         result += f", {verdict(cpu >= row.cpu_target)}"
-    return [row.title, times(wall), times(cpu), target, result]
+    official = race.lead("wall", [OFFICIAL])
+    return [row.title, times(wall), times(cpu), target, result, times(official) if official else ""]

@@ -1,6 +1,6 @@
-"""codex-app-server-client, through the callbacks of its synchronous low-level client.
+"""codex-app-server-client's synchronous client, whose answers cost no task each.
 
-They are faster than its `Thread.run`, which shows each event to every running turn.
+Its low-level callbacks are much faster than `Thread.run`, which shows every event to every turn.
 """
 
 import os
@@ -30,13 +30,19 @@ def main(job):
     def on_usage(_method, event):
         tokens[event.thread_id] = event.token_usage.total.total_tokens
 
-    def converse(prompt):
+    def by_callbacks(prompt):
         thread_id = client.thread_start(ThreadStartParams(**job.thread)).thread.id
         ends[thread_id] = threading.Event()
         client.turn_start(TurnStartParams(thread_id=thread_id, input=[TextInput(text=prompt)]))
         ends[thread_id].wait()
         return calls[thread_id], "".join(deltas[thread_id]), tokens[thread_id]
 
+    def by_thread_run(prompt):
+        thread = server.start_thread(ThreadStartParams(**job.thread))
+        result = thread.run(prompt)
+        return calls[thread.id], result.streamed_response, result.usage.total.total_tokens
+
+    converse = by_thread_run if job.high_level else by_callbacks
     # It takes an executable, not a command line.
     wrapper = Path.home() / "codex"
     wrapper.write_text(f"#!/bin/sh\ncd {shlex.quote(job.cwd)}\nexec {shlex.join(job.argv)}\n")
@@ -48,9 +54,10 @@ def main(job):
     ) as server:
         client = server.low_level
         client.on_server_request("item/tool/call", answer)
-        client.on_notification("item/agentMessage/delta", on_delta)
-        client.on_notification("thread/tokenUsage/updated", on_usage)
-        client.on_notification("turn/completed", lambda _, event: ends[event.thread_id].set())
+        if not job.high_level:
+            client.on_notification("item/agentMessage/delta", on_delta)
+            client.on_notification("thread/tokenUsage/updated", on_usage)
+            client.on_notification("turn/completed", lambda _, event: ends[event.thread_id].set())
         for prompt in job.warm_up:
             converse(prompt)
         with ThreadPoolExecutor(job.width) as pool, measured():

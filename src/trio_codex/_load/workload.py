@@ -38,6 +38,7 @@ class Workload:
         parallel: whether a turn's calls come in one round, or each in its own.
         deltas: the pieces in which the message is streamed.
         concurrency: conversations at a time; `None` for all of them.
+        ramp_up: the seconds over which the first conversations start.
         latency: the seconds for which the model is silent before each round.
     """
 
@@ -47,6 +48,7 @@ class Workload:
     parallel: bool = False
     deltas: int = 1
     concurrency: int | None = None
+    ramp_up: float = 0.0
     latency: float = 0.0
 
     @property
@@ -80,4 +82,4 @@ class Workload:
         calls = [Call(LOOKUP.name, arguments) for arguments in self.arguments]
         groups = [calls] if self.parallel and calls else [[call] for call in calls]
         pause = [Pause(self.latency)] if self.latency else []
-        return [[*pause, *steps] for steps in (*groups, [Say(*[_DELTA] * self.deltas)])]
+        return [*([*pause, *group] for group in groups), [*pause, Say(*[_DELTA] * self.deltas)]]

@@ -1,0 +1,1 @@
+"""What the sections other than the peers' run, each time in a process of its own."""

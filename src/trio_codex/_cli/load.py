@@ -1,0 +1,191 @@
+"""`trio-codex load`: what one adapter carries on this machine."""
+
+import argparse
+import math
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING
+
+import attrs
+
+from .._conversation.adapter import open_adapter
+from .._servers.codex import Codex
+from .._servers.subprocess import Subprocess
+from .._values.errors import InvalidInputError
+from .._values.limits import Limits
+from . import options
+from .terminal import as_json, progress_bar, remark, show, table
+
+if TYPE_CHECKING:
+    from .._load.report import Percentiles, Report
+    from .._load.workload import Workload
+
+_DEFAULT_DELTAS = 20
+
+# An option, those that it cannot go with, and why.
+_CONFLICTS = [
+    ("scripted_server", ["base_url", "executable"], "the scripted server runs no Codex"),
+    ("base_url", ["latency", "deltas"], "only a scripted model can be told that"),
+]
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.description = (
+        "Run many conversations on one adapter, and report throughput, latency, CPU and memory.\n"
+        "It runs the real binary with a scripted model, so it needs no login and costs nothing,\n"
+        "unless --base-url names a provider. The exit status is 1 if any turn failed."
+    )
+    parser.epilog = (
+        "examples:\n"
+        "  trio-codex load --conversations 300 --latency 2 --ramp-up 5\n"
+        "  trio-codex load --scripted-server --calls 1000 --parallel --json\n"
+        "  trio-codex load --conversations 4 --base-url http://localhost:11434/v1 --model qwen3"
+    )
+    work = parser.add_argument_group("work")
+    for name, kind, default, meaning in [
+        ("--conversations", options.positive_int, 100, "conversations in all"),
+        ("--concurrency", options.positive_int, None, "conversations at a time"),
+        ("--turns", options.positive_int, 3, "turns in each conversation"),
+        ("--calls", _count, 2, "tool calls in each turn"),
+    ]:
+        meaning += f" (default: {default or 'all'})"
+        work.add_argument(name, metavar="N", type=kind, default=default, help=meaning)
+    work.add_argument(
+        "--parallel", action="store_true", help="make a turn's calls in one round, not one in each"
+    )
+    work.add_argument(
+        "--ramp-up",
+        metavar="SECONDS",
+        type=_seconds,
+        default=0.0,
+        help="spread the first conversations' starts over this time (default: 0)",
+    )
+    script = parser.add_argument_group("script")
+    script.add_argument(
+        "--latency",
+        metavar="SECONDS",
+        type=_seconds,
+        help="the model's silence before each round (default: 0)",
+    )
+    script.add_argument(
+        "--deltas",
+        metavar="N",
+        type=options.positive_int,
+        help=f"the pieces in which it streams each answer (default: {_DEFAULT_DELTAS})",
+    )
+    script.add_argument(
+        "--scripted-server",
+        action="store_true",
+        help="replace the binary too, which leaves the client's own cost",
+    )
+    options.add_profile_options(parser)
+    options.add_server_options(parser)
+    parser.add_argument("--json", action="store_true", help="print the report as one JSON object")
+
+
+async def run(args: argparse.Namespace) -> int:
+    from .._load.drive import drive
+    from .._load.workload import LOOKUP, Workload
+
+    _check_combination(args)
+    profile = attrs.evolve(options.profile_of(args), tools=[LOOKUP])
+    workload = Workload(
+        conversations=args.conversations,
+        turns=args.turns,
+        calls=args.calls,
+        parallel=args.parallel,
+        deltas=args.deltas or _DEFAULT_DELTAS,
+        concurrency=args.concurrency,
+        ramp_up=args.ramp_up,
+        latency=args.latency or 0.0,
+    )
+    limits = Limits(max_loaded_threads=workload.width)
+    turns = workload.conversations * workload.turns
+    async with (
+        _open_server(args, workload) as (server, label),
+        open_adapter(profile, server, limits=limits) as adapter,
+    ):
+        await remark(f"[turns: {turns:,}; at a time: {workload.width:,}; on {label}]")
+        with progress_bar("turns", turns) as advance:
+            report = await drive(adapter, workload, advance)
+    if args.json:
+        await show(as_json({"workload": attrs.asdict(workload), **attrs.asdict(report)}))
+    else:
+        await show(_as_text(report))
+    return 1 if report.errors else 0
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"must be a whole number, 0 or more, not {text!r}")
+    return int(text)
+
+
+def _seconds(text: str) -> float:
+    try:
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"must be a number of seconds, 0 or more, not {text!r}")
+
+
+def _check_combination(args: argparse.Namespace) -> None:
+    for option, others, reason in _CONFLICTS:
+        for other in others:
+            if getattr(args, option) and getattr(args, other) is not None:
+                pair = f"--{option} and --{other}".replace("_", "-")
+                raise InvalidInputError(f"{pair} do not go together: {reason}; leave one out")
+    if args.api_key_env is not None and args.base_url is None:
+        raise InvalidInputError("--api-key-env needs --base-url, to name the provider that bills")
+    if args.calls > (most := Limits().max_calls_per_turn):
+        raise InvalidInputError(f"--calls must be at most {most:,}, the limit of one turn")
+
+
+@asynccontextmanager
+async def _open_server(
+    args: argparse.Namespace, workload: "Workload"
+) -> AsyncIterator[tuple[Codex | Subprocess, str]]:
+    from .._load.model import open_model
+    from ..testing import ScriptedServer
+
+    if args.base_url is not None:
+        yield options.server_of(args), f"the real binary with {args.base_url}"
+    elif args.scripted_server:
+        with ScriptedServer(workload.rounds(), record=False) as scripted:
+            yield Subprocess(scripted.argv), "the scripted server"
+    else:
+        async with open_model(workload) as provider:
+            server = Codex(provider, executable=args.executable)
+            yield server, "the real binary with a scripted model"
+
+
+def _as_text(report: "Report") -> str:
+    totals = [
+        ["time", f"{report.seconds:,.2f} s", ""],
+        ["turns", f"{report.turns:,}", f"{report.turns_per_second:,.1f}/s"],
+        ["calls", f"{report.calls:,}", f"{report.calls_per_second:,.1f}/s"],
+    ]
+    latencies = [
+        ["latency", "p50", "p95", "p99"],
+        ["first token", *_milliseconds(report.first_token_seconds)],
+        ["turn", *_milliseconds(report.turn_seconds)],
+    ]
+    processes = [["process", "CPU", "of one core", "peak memory"]] + [
+        [
+            name,
+            f"{cost.cpu_seconds:,.2f} s",
+            f"{cost.cpu_seconds / report.seconds:.0%}",
+            f"{cost.peak_memory_bytes / 1e6:,.0f} MB",
+        ]
+        for name, cost in [("client", report.client), ("server", report.server)]
+    ]
+    errors = [["errors", f"{sum(report.errors.values()):,}"]]
+    errors += [[name, f"{count:,}"] for name, count in report.errors.items()]
+    return "\n\n".join(map(table, [totals, latencies, processes, errors]))
+
+
+def _milliseconds(percentiles: "Percentiles | None") -> list[str]:
+    if percentiles is None:
+        return ["-"] * 3
+    return [f"{seconds * 1e3:,.1f} ms" for seconds in attrs.astuple(percentiles)]
