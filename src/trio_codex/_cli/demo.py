@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from collections.abc import Callable
 from typing import Any
 
 import trio
@@ -10,9 +11,10 @@ from .._conversation.adapter import Adapter, open_adapter
 from .._shim.boxes import Box, JsonCodec, ShimOutput
 from .._shim.shim import Shim
 from .._values.errors import InvalidOutputError
-from .._values.events import Event, ToolCall
+from .._values.events import Event, OnEvent, ToolCall
 from .._values.profile import Profile
 from .._values.tools import DynamicTool
+from .._values.usage import Usage
 from ..testing import Call, Round, ScriptedModel, ScriptedRequest, open_scripted_model
 from . import options
 from .terminal import progress_bar, show
@@ -23,6 +25,7 @@ _WEATHER = DynamicTool(
     {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]},
 )
 _PROFILE = Profile(options.DEFAULT_MODEL, "You report the weather.", [_WEATHER])
+_ROUNDS_PER_EXCHANGE = 3
 
 _Output = ShimOutput[dict[str, Any]]
 
@@ -74,7 +77,9 @@ def _forecaster(request: ScriptedRequest) -> Round:
     return ["Let me look that up.", Call("weather", {"city": city})]
 
 
-async def _exchange(adapter: Adapter, city: str) -> list[tuple[str, str]]:
+async def _exchange(
+    adapter: Adapter, city: str, on_event: OnEvent | None = None
+) -> list[tuple[str, str]]:
     """Two turns: a question that makes a call box, and then its result. Gives who said what."""
     codec = JsonCodec()
 
@@ -86,12 +91,12 @@ async def _exchange(adapter: Adapter, city: str) -> list[tuple[str, str]]:
 
     question = f"What is the weather in {city}?"
     async with Shim(adapter, city, codec) as shim:
-        first = await shim.infer(question)
+        first = await shim.infer(question, on_event=on_event)
         _check(_cities(first) == [city], f"the conversation about {city} got the wrong calls")
         (call,) = first.boxes
         result = codec.result_box(call, {"city": call["arguments"]["city"], "sky": "snowing"})
         shim.record_box(result)
-        second = await shim.infer()
+        second = await shim.infer(on_event=on_event)
     _check(second.text == f"It is snowing in {city}.", f"the answer about {city} is wrong")
     result_line = ("result", codec.box_text(result))
     return [("user", question), *lines_of(first), result_line, *lines_of(second)]
@@ -107,16 +112,11 @@ async def _one_exchange(adapter: Adapter) -> None:
 
 async def _many_conversations(adapter: Adapter, count: int) -> None:
     await show(f"\n2. {count:,} such conversations at once, on that one server.")
-
-    async def converse(number: int) -> None:
-        await _exchange(adapter, f"city {number}")
-        advance()
-
     started = trio.current_time()
-    with progress_bar("   conversations", count) as advance:
+    with progress_bar("   model rounds", _ROUNDS_PER_EXCHANGE * count) as advance:
         async with trio.open_nursery() as nursery:
             for number in range(count):
-                nursery.start_soon(converse, number)
+                nursery.start_soon(_exchange, adapter, f"city {number}", _on_each(Usage, advance))
     await _show_rate(2 * count, "turns", _since(started), "each in its own conversation")
 
 
@@ -124,17 +124,21 @@ async def _long_turn(adapter: Adapter, model: ScriptedModel, count: int) -> None
     await show(f"\n3. One turn of {count:,} sequential calls, each in a model round of its own.")
     cities = [f"city {number}" for number in range(count)]
     model.enqueue(*(Call("weather", {"city": city}) for city in cities), "That is all.")
-
-    async def on_event(event: Event) -> None:
-        if isinstance(event, ToolCall):
-            advance()
-
     started = trio.current_time()
     with progress_bar("   calls", count) as advance:
+        on_event = _on_each(ToolCall, advance)
         async with Shim(adapter, "long turn", JsonCodec()) as shim:
             output = await shim.infer("What is the weather everywhere?", on_event=on_event)
     _check(_cities(output) == cities, "the long turn lost, repeated or reordered a call")
     await _show_rate(count, "calls", _since(started), "all boxed, in order")
+
+
+def _on_each(kind: type[Event], action: Callable[[], None]) -> OnEvent:
+    async def on_event(event: Event) -> None:
+        if isinstance(event, kind):
+            action()
+
+    return on_event
 
 
 def _cities(output: _Output) -> list[str]:

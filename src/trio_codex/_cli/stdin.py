@@ -1,6 +1,7 @@
 """Standard input, read in a thread so that the wait can be cancelled."""
 
 import io
+import os
 import sys
 import termios
 from collections.abc import Callable, Iterator
@@ -41,11 +42,13 @@ def line_input() -> Iterator[str]:
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         yield ""
         return
+    takes_escapes = os.environ.get("TERM", "dumb") != "dumb"
     with suppress(ImportError):
         import readline
 
-        # Otherwise each line of a pasted text would be a prompt of its own.
-        readline.parse_and_bind("set enable-bracketed-paste on")
+        if takes_escapes:
+            # Otherwise each line of a pasted text would be a prompt of its own.
+            readline.parse_and_bind("set enable-bracketed-paste on")
     modes = termios.tcgetattr(sys.stdin)
     try:
         yield "> "
@@ -53,4 +56,4 @@ def line_input() -> Iterator[str]:
         # A cancelled read leaves the terminal as readline had it, unless it has hung up.
         with suppress(termios.error, OSError):
             termios.tcsetattr(sys.stdin, termios.TCSANOW, modes)
-            print(_BRACKETED_PASTE_OFF, flush=True)
+            print(_BRACKETED_PASTE_OFF if takes_escapes else "", flush=True)
