@@ -85,12 +85,12 @@ class Screen:
     def __init__(self) -> None:
         self._speaker: tuple[str, str] | None = None
 
-    def stream(self, user: str, delta: TextDelta) -> None:
-        if self._speaker != (user, delta.message_id):
+    def stream(self, user: str, piece: Text | TextDelta) -> None:
+        if self._speaker != (user, piece.message_id):
             self.end_line()
             print(f"to {user}: ", end="")
-            self._speaker = user, delta.message_id
-        print(delta.text, end="", flush=True)
+            self._speaker = user, piece.message_id
+        print(piece.text, end="", flush=True)
 
     def note(self, user: str, text: str) -> None:
         self.end_line()
@@ -134,6 +134,7 @@ class Chat:
         self._engine = engine
         self._user = user
         self._answering = False
+        self._last_message = ""
         self._running_jobs: set[int] = set()
         self._start_jobs()
         self._wake()
@@ -163,7 +164,10 @@ class Chat:
         self._answering = False
 
     async def _show(self, event: Event) -> None:
-        if isinstance(event, TextDelta):
+        # A message can come whole, with no deltas before it.
+        whole = isinstance(event, Text) and event.message_id != self._last_message
+        if whole or isinstance(event, TextDelta):
+            self._last_message = event.message_id
             self._engine.screen.stream(self._user, event)
         elif isinstance(event, Retry):
             self._engine.screen.note(self._user, "starting over")
@@ -189,7 +193,7 @@ class Chat:
 def script(request: ScriptedRequest) -> Round:
     """Stands in for a model."""
     if request.round:
-        yield Say("I will ", "let you know.")
+        yield Say(text="I will let you know.")
         return
     for box in map(json.loads, request.prompt.splitlines()):
         if box["type"] == "tool_result":

@@ -56,6 +56,7 @@ def test_one_user_gets_a_tools_result_while_another_listens_and_then_stops(start
 def test_after_a_kill_it_finishes_its_tools_once_and_remembers(start):
     terminal = start(tool_seconds=3600)
     terminal.type("ada: weather in Oslo")
+    terminal.read_until("to ada: I will let you know.")
     terminal.read_until("to ada: [done]")
     terminal.kill()
     terminal.wait()

@@ -12,6 +12,7 @@ from tests.survival import infer_until, kill_server, lookup, on, outline
 from trio_codex import Limits, Shim, Snapshot, Text, open_adapter
 from trio_codex.testing import Call, Pause, Say, Think
 
+LONG_HISTORY = [(role, f"{n} " * 500) for n in range(500) for role in ("user", "assistant")]
 RESTORE = """
 import sys, trio
 from trio_codex import *
@@ -131,7 +132,10 @@ async def test_forks_and_slices_of_a_snapshot_share_nothing(adapter, model):
     assert (len(snapshot.turns), len(shim.snapshot().turns)) == (2, 3)
 
 
-LONG_HISTORY = [(role, f"{n} " * 500) for n in range(500) for role in ("user", "assistant")]
+async def test_an_imported_system_message_reaches_the_model(adapter, model):
+    snapshot = Snapshot.from_messages([("system", "Be kind.")])
+    await Shim(adapter, "chat", PlainCodec(), snapshot=snapshot).infer("next")
+    assert model.requests[-1].messages == [("developer", "Be kind."), ("user", "next")]
 
 
 async def test_a_long_history_arrives_whole(adapter, model):

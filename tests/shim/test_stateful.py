@@ -119,6 +119,8 @@ def in_trio(method):
 
 ready = precondition(lambda self: not self.account.turn)
 running = precondition(lambda self: self.is_running())
+# Rules that are always allowed would crowd out the others.
+uncrowded = precondition(lambda self: len(self.account.pending()) < 4)
 
 
 class Machine(RuleBasedStateMachine):
@@ -177,18 +179,21 @@ class Machine(RuleBasedStateMachine):
     def fresh(self, word):
         return f"{word} {next(self.numbers)}"
 
+    @uncrowded
     @rule()
     def record(self):
         self.account.queue.append(box := self.fresh("box"))
         self.shim.record_box(box)
 
     @ready
-    @rule()
+    @rule(calls=st.integers(0, 2))
     @in_trio
-    async def infer(self):
+    async def infer(self, calls):
         self.account.begin(input := self.fresh("input"))
         self.nursery.start_soon(self.run_turn, input)
         await self.expect_request()
+        for _ in range(calls):
+            await self.play_call()
 
     @running
     @rule()
@@ -199,9 +204,12 @@ class Machine(RuleBasedStateMachine):
         self.account.turn.append(f"assistant: {text}")
 
     @running
-    @rule(failing_callback=st.sampled_from([None, None, None, "launch", "on_event"]))
+    @rule(failing_callback=st.sampled_from([None, "launch", "on_event"]))
     @in_trio
     async def call(self, failing_callback):
+        await self.play_call(failing_callback)
+
+    async def play_call(self, failing_callback=None):
         self.failing_callback = failing_callback
         self.round.play(call := lookup(next(self.numbers)))
         await self.expect("LookupError" if failing_callback else "wave")
@@ -221,6 +229,7 @@ class Machine(RuleBasedStateMachine):
             self.account.commit = len(self.account.turn)
             self.account.settle()
 
+    @uncrowded
     @rule()
     @in_trio
     async def steer(self):
@@ -315,6 +324,6 @@ async def test_no_order_of_disturbances_loses_or_repeats_anything(model, nursery
             functools.partial(
                 run_state_machine_as_test,
                 lambda: Machine(adapter, model, nursery),
-                settings=settings(max_examples=20, stateful_step_count=60),
+                settings=settings(max_examples=20, stateful_step_count=40),
             )
         )

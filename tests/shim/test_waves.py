@@ -133,6 +133,22 @@ async def test_a_call_that_was_never_launched_is_forgotten(model, shim, launcher
     assert await remembered(shim, model) == ["user: go", "call-1", "output of call-1"]
 
 
+@pytest.mark.parametrize("ending", ["shim closed", "server killed"])
+async def test_no_wave_is_launched_for_a_turn_that_is_known_to_have_failed(launcher, ending):
+    async def end():
+        if ending == "shim closed":
+            await shim.aclose()
+        else:
+            await kill_server(adapter)
+            await Shim(adapter, "other", PlainCodec()).infer("served by the next server")
+
+    async with open_fake({"go": [lookup(1)]}) as (adapter, _):
+        shim = Shim(adapter, "chat", PlainCodec(), launch=launcher)
+        with pytest.raises((trio.ClosedResourceError, UnavailableError)):
+            await shim.infer("go", on_event=on(ToolCall, end))
+    assert (launcher.waves, shim.snapshot().turns) == ([], ())
+
+
 async def test_a_wave_that_the_codec_cannot_box_is_not_committed(adapter, model, launcher):
     class BrokenCodec(PlainCodec):
         def tool_call_box(self, call):
