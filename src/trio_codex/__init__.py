@@ -1,6 +1,7 @@
 """Many conversations over one `codex app-server`, for trio."""
 
 import logging as _logging
+import typing as _typing
 
 from ._conversation.adapter import Adapter, Statistics, open_adapter
 from ._conversation.conversation import Conversation, ConversationTurn
@@ -99,8 +100,21 @@ __all__ = [
     "__version__",
     "generate",
     "open_adapter",
+    "open_workspace",
     "run_tool",
     "web_search",
 ]
 
 _logging.getLogger(__name__).addHandler(_logging.NullHandler())
+
+if _typing.TYPE_CHECKING:
+    from .workspace import open_workspace
+else:
+
+    def __getattr__(name):
+        # Importing the workspace would add a seventh to the start-up of programs that only chat.
+        if name == "open_workspace":
+            from .workspace import open_workspace
+
+            return open_workspace
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -8,7 +8,10 @@ import trio
 
 @asynccontextmanager
 async def open_hidden_nursery() -> AsyncIterator[trio.Nursery]:
-    """Open a nursery whose tasks end with the block, and whose block's exception is not grouped."""
+    """Open a nursery whose tasks end with the block, and whose block's exception is not grouped.
+
+    Do not cancel its own scope: the block's `Cancelled` would be raised outside of it.
+    """
     failure: BaseException | None = None
     try:
         async with trio.open_nursery() as nursery:

@@ -1,7 +1,10 @@
 import itertools
 import resource
+import sqlite3
 import sys
 import tempfile
+from contextlib import closing
+from pathlib import Path
 
 import psutil
 import pytest
@@ -138,3 +141,13 @@ async def test_the_server_gets_more_descriptors_than_the_usual_soft_limit(model)
             assert resource.prlimit(adapter.pid, resource.RLIMIT_NOFILE)[0] == min(hard, 10_240)
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+
+
+async def test_the_private_folder_does_not_grow_with_turns(model, adapter):
+    root = Path(psutil.Process(adapter.pid).cwd()).parent
+    for _ in range(40):
+        await generate(adapter, "hi")
+    (path,) = root.glob("codex/logs_*.sqlite")
+    with closing(sqlite3.connect(path)) as database:
+        about_threads = "SELECT count(*) FROM logs WHERE thread_id IS NOT NULL"
+        assert database.execute(about_threads).fetchone() == (0,)

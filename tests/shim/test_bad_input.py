@@ -3,6 +3,7 @@ import pytest
 
 from tests.support import PROFILE, PlainCodec, picture
 from trio_codex import InputTooLargeError, InvalidInputError, ModelInfo, Shim, open_adapter
+from trio_codex.testing import Pause
 
 
 @pytest.mark.parametrize(
@@ -77,3 +78,11 @@ async def test_an_image_for_a_model_that_takes_none_is_refused(model):
         with pytest.raises(InvalidInputError, match="'blind' takes no images"):
             await shim.infer(images=[picture()])
         assert (await shim.infer()).text == "box"
+
+
+async def test_an_image_that_only_codex_cannot_decode_fails_the_turn(model, adapter, monkeypatch):
+    broken = "data:image/png;base64,iVBORw0KGgo="
+    monkeypatch.setattr("trio_codex._conversation.images._load", lambda *_: broken)
+    model.enqueue(Pause())
+    with pytest.raises(InvalidInputError, match="cannot decode an image"):
+        await Shim(adapter, "chat", PlainCodec()).infer(images=[broken])

@@ -78,6 +78,7 @@ class Actor:
         if self._start:
             self._finish_start(self._start, closed_error())
 
+    @trio.lowlevel.enable_ki_protection
     async def _run_server(self, start: _Start) -> None:
         """It runs in the actor's nursery, so one waiter's cancellation does not stop the start."""
         try:

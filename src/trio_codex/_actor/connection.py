@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from typing import NoReturn, TypeVar
 
@@ -130,8 +130,13 @@ class Connection:
             self._feed(self.router.tick, period)
 
     def start_tasks(self, nursery: trio.Nursery) -> None:
+        # Ctrl-C then goes to the caller's main task, instead of crashing the actor mid-frame.
+        @trio.lowlevel.enable_ki_protection
+        async def protected(task: Callable[[], Awaitable[None]]) -> None:
+            await task()
+
         for task in self._read, self._write, self._watch_exit, self._process.drain_stderr:
-            nursery.start_soon(task)
+            nursery.start_soon(protected, task, name=task)
 
     async def _read(self) -> None:
         while data := await self._process.read():

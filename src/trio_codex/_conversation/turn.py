@@ -61,6 +61,11 @@ class Turn(abc.ABC, Generic[E]):
         return self._machine.outcome is Outcome.INTERRUPTED
 
     @property
+    def failed(self) -> bool:
+        """Whether iteration will raise, after the events that are ready."""
+        return self._machine.error is not None
+
+    @property
     def rejected(self) -> bool:
         """Whether the turn failed in a way that leaves no doubt that it never started."""
         return self._machine.outcome is Outcome.REJECTED

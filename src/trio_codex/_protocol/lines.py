@@ -21,7 +21,8 @@ class LineBuffer:
             _, newline, data = data.partition(b"\n")
             self._skipping = not newline
         may_overflow = len(self._partial) + len(data) > self._limit
-        lines = data.split(b"\n")
+        # Over a long line, `in` is many times faster than `split`.
+        lines = data.split(b"\n") if b"\n" in data else [data]
         rest = lines.pop()
         if lines and self._partial:
             lines[0] = b"".join((self._partial, lines[0]))

@@ -8,32 +8,31 @@ Where a server sends no raw items, entries are laid out as they arrive.
 from collections import defaultdict, deque
 from collections.abc import Sequence
 
-import attrs
 import msgspec
 
 from .._values.events import Text, TextDelta, ToolCall, ToolResult
 from .._values.items import Item
 
 
-@attrs.define(eq=False)
-class Entry:
+class _Committable(msgspec.Struct, eq=False, gc=False, kw_only=True):
+    # Structs, since a burst makes thousands and the garbage collector need never look at them.
+    committed: bool = False
+
+
+class Entry(_Committable):
     """One item of the history. `raw` is `None` if the server has sent none for it."""
 
     raw: bytes | None
-    committed: bool = attrs.field(default=False, init=False)
 
 
-@attrs.define(eq=False)
 class Aside(Entry):
     """Reasoning, a search or an unknown kind of item: it belongs with the entry after it."""
 
 
-@attrs.define(eq=False)
 class Output(Entry):
     """A call's output, as the server recorded it."""
 
 
-@attrs.define(eq=False)
 class Input(Entry):
     """The prompt or a steer."""
 
@@ -41,7 +40,6 @@ class Input(Entry):
     image_urls: Sequence[str] = ()
 
 
-@attrs.define(eq=False)
 class Message(Entry):
     """A message of the model. It is a draft until it has its `event`."""
 
@@ -61,7 +59,6 @@ class Message(Entry):
         return self.event
 
 
-@attrs.define(eq=False)
 class Call(Entry):
     """A call of the model. It has an `event` once its request has come and passed the schema."""
 
@@ -104,16 +101,22 @@ class Record:
         self.unechoed.append(steer)
         return steer
 
-    def add_echo(self, item: Item, raw: bytes) -> None:
-        """A user message that we did not send is the server's own, and stays out."""
-        texts = {part.text for part in item.content or ()}
+    def trust_raw_items(self) -> None:
+        """Until now an accepted steer was laid out at once, since no echo might ever come."""
+        self.has_raw_items = True
+        self.entries = [entry for entry in self.entries if entry not in self.steers]
+
+    def add_echo(self, item: Item, raw: bytes) -> Input | None:
+        """What `item` echoes. A user message that we did not send is Codex's own, and stays out."""
+        texts = {part.text or "" for part in item.content or ()}
         for sent in self.unechoed:
-            if sent.text in texts:
+            if sent.text in texts or not sent.text:
                 self.unechoed.remove(sent)
                 sent.raw = raw
                 if sent is not self.prompt:
                     self.entries.append(sent)
-                return
+                return sent
+        return None
 
     def add_draft(self, item_id: str | None) -> Message:
         draft = self.drafts[item_id] = self._add_message(item_id)

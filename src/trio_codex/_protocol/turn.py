@@ -21,13 +21,14 @@ import msgspec
 
 from .._values.errors import (
     CodexError,
+    InvalidInputError,
     LimitExceededError,
     ProtocolError,
     TurnFailedError,
     UnavailableError,
 )
 from .._values.events import ReasoningDelta, Retry, ToolCall, ToolResult
-from .._values.items import decode_item
+from .._values.items import Item, decode_item
 from .._values.tools import DynamicTool
 from .._values.usage import Usage
 from .calls import Calls
@@ -246,7 +247,8 @@ class TurnMachine:
     def _on_raw_item(self, frame: Frame, _: bytes) -> None:
         record, raw = self.record, bytes(frame.params.item)
         item = decode_item(raw)
-        record.has_raw_items = True
+        if not record.has_raw_items:
+            record.trust_raw_items()
         if item.type == "function_call":
             self._finish_anonymous_draft()
             record.add_raw_call(item, raw)
@@ -258,7 +260,14 @@ class TurnMachine:
         elif item.role == "assistant":
             self._emit(record.add_message(item.id, item.text, item.phase, raw))
         elif item.role == "user":
-            record.add_echo(item, raw)
+            self._check_images(record.add_echo(item, raw), item)
+
+    def _check_images(self, sent: Input | None, echo: Item) -> None:
+        """In place of an image that it cannot decode, Codex gives the model an apology."""
+        if sent and sent.image_urls:
+            kinds = [part.type for part in echo.content or ()]
+            if kinds.count("input_image") < len(sent.image_urls) and echo.text != sent.text:
+                self.fail(InvalidInputError("Codex cannot decode an image; save it as a plain PNG"))
 
     def _on_aside(self, kind: str, raw: bytes) -> None:
         self.record.entries.append(Aside(raw))
@@ -307,8 +316,8 @@ class TurnMachine:
         self._router.turns_ended += 1
         self._close_requests()
         if turn.status == "completed":
-            while self.outcome is None and self.record.drafts:
-                self._finish_draft(next(iter(self.record.drafts)))
+            for item_id in list(self.record.drafts) if self.outcome is None else ():
+                self._finish_draft(item_id)
             self._settle(Outcome.COMPLETED)
         elif turn.status != "interrupted":
             self._settle(Outcome.FAILED, turn_failure(turn.error or self._last_error))

@@ -17,12 +17,14 @@ from .._values.errors import AuthenticationError, InvalidInputError, ProtocolErr
 from .._values.limits import Limits
 from .._values.profile import ModelInfo, Profile, check_profile
 from .._values.text import check_text
-from . import probe
 from .binary import find_executable, read_output, with_enough_descriptors
 from .catalog import build_catalog
+from .endpoint import open_endpoint
 from .environment import private_environment, user_codex_home
 from .launch import Launch, Link
+from .log_database import silence_log_database
 from .model_request import ModelRequest
+from .probe import PROBE_PROVIDER, run_probe
 from .provider import Provider
 from .settings import LOCKDOWN, Setting, as_arguments, features_off
 
@@ -121,15 +123,16 @@ class Codex:
                 # Codex writes refreshed tokens through the link, so the user stays logged in.
                 (codex_home / "auth.json").symlink_to(user_codex_home(self.env) / "auth.json")
 
-            async with probe.open_probe() as checker:
-                loopback = Provider(checker.base_url, retries=0).definition(with_key=False)
+            async with open_endpoint() as endpoint:
+                loopback = Provider(endpoint.base_url, retries=0).definition(with_key=False)
                 settings = LOCKDOWN | features | self.account_settings()
                 settings["model_catalog_json"] = str(catalog)
-                settings[f"model_providers.{probe.PROVIDER}"] = loopback
+                settings[f"model_providers.{PROBE_PROVIDER}"] = loopback
 
                 async def prepare(link: Link) -> ModelRequest:
+                    await trio.to_thread.run_sync(silence_log_database, codex_home)
                     await self.log_in(link)
-                    return await checker.run(link, profile)
+                    return await run_probe(link, endpoint, profile)
 
                 argv = [executable, "app-server", "--strict-config", *as_arguments(settings)]
                 yield Launch(

@@ -75,18 +75,32 @@ def server_sent_event(event: object) -> bytes:
     return b"data: %b\n\n" % msgspec.json.encode(event)
 
 
+class Endpoint:
+    """A port on loopback. Clients that connect before `serve` wait in its backlog."""
+
+    def __init__(self, listener: trio.SocketListener, tls: ssl.SSLContext | None) -> None:
+        port = listener.socket.getsockname()[1]
+        self.base_url = f"{'https' if tls else 'http'}://127.0.0.1:{port}/v1"
+        self._listener = listener
+        self._tls = tls
+
+    @asynccontextmanager
+    async def serve(self, handler: Handler) -> AsyncIterator[None]:
+        """Serve until the block is left, and then close the port."""
+
+        async def serve_one(stream: trio.abc.Stream) -> None:
+            with suppress(trio.BrokenResourceError, h11.ProtocolError):
+                tls = self._tls
+                secured = trio.SSLStream(stream, tls, server_side=True) if tls else stream
+                await Exchange(secured).serve(handler)
+
+        async with open_hidden_nursery() as nursery:
+            nursery.start_soon(trio.serve_listeners, serve_one, [self._listener])
+            yield
+
+
 @asynccontextmanager
-async def open_endpoint(handler: Handler, tls: ssl.SSLContext | None = None) -> AsyncIterator[str]:
-    """Serve `handler` on a free port, and give the base URL."""
-
-    async def serve(stream: trio.abc.Stream) -> None:
-        with suppress(trio.BrokenResourceError, h11.ProtocolError):
-            secured = trio.SSLStream(stream, tls, server_side=True) if tls else stream
-            await Exchange(secured).serve(handler)
-
+async def open_endpoint(tls: ssl.SSLContext | None = None) -> AsyncIterator[Endpoint]:
     (listener,) = await trio.open_tcp_listeners(0, host="127.0.0.1")
     with listener.socket:
-        async with open_hidden_nursery() as nursery:
-            nursery.start_soon(trio.serve_listeners, serve, [listener])
-            port = listener.socket.getsockname()[1]
-            yield f"{'https' if tls else 'http'}://127.0.0.1:{port}/v1"
+        yield Endpoint(listener, tls)

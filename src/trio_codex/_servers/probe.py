@@ -5,8 +5,7 @@ process that will serve, against a second provider on loopback that is sent no c
 """
 
 import textwrap
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager
+from collections.abc import Iterator
 
 import trio
 
@@ -14,49 +13,39 @@ from .._protocol.frames import AboutThread, read_result, user_input
 from .._protocol.threads import thread_params
 from .._values.errors import ProtocolError
 from .._values.profile import Profile
-from .endpoint import Exchange, open_endpoint
+from .endpoint import Endpoint, Exchange
 from .launch import Link
 from .model_request import ModelRequest, text_of
 
-PROVIDER = "trio_codex_probe"
+PROBE_PROVIDER = "trio_codex_probe"
 _PROMPT = "This is the only message."
 
 
-class Probe:
-    def __init__(self) -> None:
-        self.base_url = ""
-        self._send, self._receive = trio.open_memory_channel[ModelRequest](0)
+async def run_probe(link: Link, endpoint: Endpoint, profile: Profile) -> ModelRequest:
+    """What the model would be sent. Raises `ProtocolError`, naming whatever leaked."""
+    send, receive = trio.open_memory_channel[ModelRequest](0)
 
-    async def run(self, link: Link, profile: Profile) -> ModelRequest:
-        """What the model would be sent. Raises `ProtocolError`, naming whatever leaked."""
-        params = {**thread_params(profile), "modelProvider": PROVIDER}
+    async def capture(request: ModelRequest, exchange: Exchange) -> None:
+        await send.send(request)
+        await exchange.wait_for_hangup()
+
+    async with endpoint.serve(capture):
+        params = {**thread_params(profile), "modelProvider": PROBE_PROVIDER}
         started = read_result(await link.request("thread/start", params), AboutThread)
         thread = {"threadId": started.thread.id}
         await link.request("turn/start", {**thread, "input": user_input(_PROMPT)})
-        request = await self._receive.receive()
-        self._receive.close()
+        request = await receive.receive()
         await link.request("turn/interrupt", {**thread, "turnId": ""})
-        await link.request("thread/unsubscribe", thread)
+    await link.request("thread/unsubscribe", thread)
 
-        faults = [f"instructions from {path}" for path in started.instruction_sources]
-        faults += _faults(request, profile)
-        if faults:
-            raise ProtocolError(
-                f"the lockdown failed: the model would see {'; '.join(faults)}. Use a supported "
-                "version of Codex, and check for managed configuration on this machine"
-            )
-        return request
-
-    async def handle(self, request: ModelRequest, exchange: Exchange) -> None:
-        await self._send.send(request)
-        await exchange.wait_for_hangup()
-
-
-@asynccontextmanager
-async def open_probe() -> AsyncIterator[Probe]:
-    probe = Probe()
-    async with open_endpoint(probe.handle) as probe.base_url:
-        yield probe
+    faults = [f"instructions from {path}" for path in started.instruction_sources]
+    faults += _faults(request, profile)
+    if faults:
+        raise ProtocolError(
+            f"the lockdown failed: the model would see {'; '.join(faults)}. Use a supported "
+            "version of Codex, and check for managed configuration on this machine"
+        )
+    return request
 
 
 def _faults(request: ModelRequest, profile: Profile) -> Iterator[str]:

@@ -13,6 +13,8 @@ from .._values.errors import UnavailableError
 _READ_BYTES = 1 << 16
 _TAIL_BYTES = 16 << 10
 _POLL_SECONDS = 0.005
+# A killed process is gone at once, unless the machine is busy or it is stuck in the kernel.
+_REAP_SECONDS = 5.0
 
 
 class ServerProcess:
@@ -71,6 +73,8 @@ class ServerProcess:
                 await self.wait()
             await self._signal_group(signal.SIGTERM, patience * 3 / 4)
             await self._signal_group(signal.SIGKILL, patience / 4)
+            with trio.move_on_after(_REAP_SECONDS):
+                await self.wait()
         finally:
             self._read_stderr()
             self._stderr_open = False

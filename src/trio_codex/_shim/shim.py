@@ -201,7 +201,7 @@ class Shim(trio.abc.AsyncResource, Generic[B]):
             if due is None or ((due := due - 1) and turn.ready):
                 continue
             if self._launch is not None:
-                if turn.interrupted:
+                if turn.interrupted or turn.failed:
                     continue
                 wave.sort(key=attrgetter("index"))
                 items = list(map(item_of, wave))

@@ -9,7 +9,7 @@ encode = msgspec.json.encode
 
 class Content(msgspec.Struct, gc=False):
     type: str
-    text: str = ""
+    text: str | None = None
 
 
 class Item(msgspec.Struct, gc=False):
@@ -23,10 +23,11 @@ class Item(msgspec.Struct, gc=False):
     call_id: str | None = None
     name: str | None = None
     arguments: str | dict[str, object] | None = None
+    output: msgspec.Raw = msgspec.Raw()
 
     @property
     def text(self) -> str:
-        return "".join([part.text for part in self.content or ()])
+        return "".join([part.text or "" for part in self.content or ()])
 
 
 class _Kind(msgspec.Struct):

@@ -8,7 +8,7 @@ import attrs
 import msgspec
 
 from .errors import InvalidInputError
-from .items import decode_item, message_item
+from .items import Item, decode_item, message_item
 from .text import check_text
 from .usage import Usage
 
@@ -89,7 +89,7 @@ class Snapshot:
             turns = [_restore(turn, number) for number, turn in enumerate(saved.turns, 1)]
             return cls(turns, _restore_usage(saved.usage), saved.pending)
         except (ValueError, RecursionError) as error:
-            fault = "truncated" if "data was truncated" in str(error) else "damaged"
+            fault = "truncated" if isinstance(data, bytes) and _is_cut(data, error) else "damaged"
             raise InvalidInputError(
                 f"the snapshot is {fault} ({error}); restore a whole copy, in UTF-8"
             ) from None
@@ -152,24 +152,31 @@ def _restore(turn: _SavedTurn, number: int) -> CommittedTurn:
     """Codex would drop a broken item or invent a missing output, which is a partial history."""
     # A pretty-printed item would break the one-line frame that carries it.
     items = tuple(msgspec.json.format(item, indent=-1) for item in turn.items)
-    unanswered: Counter[str | None] = Counter()
-    for item in map(decode_item, items):
-        if item.type == "function_call":
-            unanswered[item.call_id] += 1
-            whole = item.name is not None and isinstance(item.arguments, str)
-        elif item.type == "function_call_output":
-            unanswered[item.call_id] -= 1
-            whole = True
-        elif item.type == "message" or item.role:
-            whole = (
-                item.type == "message"
-                and item.role in _ROLES.values()
-                and (item.content is not None)
-            )
-        else:
-            whole = True
-        if not whole:
+    decoded = list(map(decode_item, items))
+    for item in decoded:
+        if not _is_whole(item):
             raise ValueError(f"turn {number} has a broken {item.type!r} item")
-    if any(unanswered.values()):
+    calls, outputs = (
+        Counter(item.call_id for item in decoded if item.type == kind)
+        for kind in ("function_call", "function_call_output")
+    )
+    if calls != outputs:
         raise ValueError(f"the calls and outputs of turn {number} do not pair up")
     return CommittedTurn(items)
+
+
+def _is_whole(item: Item) -> bool:
+    match item:
+        case Item(type="function_call"):
+            return item.name is not None and isinstance(item.arguments, str)
+        case Item(type="function_call_output"):
+            return bool(item.output)
+        case Item(type="message", content=list(parts)) if item.role in _ROLES.values():
+            return all(part.text is not None for part in parts if part.type.endswith("_text"))
+    return item.type != "message" and item.role is None
+
+
+def _is_cut(data: bytes, error: Exception) -> bool:
+    """msgspec calls a number or a literal that is cut short "malformed"."""
+    at_end = f"(byte {len(data)})" in str(error) and not data.endswith(b"}")
+    return at_end or "data was truncated" in str(error)

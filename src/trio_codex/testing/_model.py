@@ -214,5 +214,6 @@ async def open_scripted_model(
         _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
     model = ScriptedModel(script, record)
-    async with open_endpoint(model._handle, tls) as model.base_url:
+    async with open_endpoint(tls) as endpoint, endpoint.serve(model._handle):
+        model.base_url = endpoint.base_url
         yield model
