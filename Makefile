@@ -1,25 +1,37 @@
 PYTHON ?= python3
+PYTHONS ?= python3.12 python3.13
+VENV ?= .venv
+OLDEST_CODEX := $(shell sed -n 's/.*openai-codex-cli-bin>=\([0-9.]*\).*/\1/p' pyproject.toml)
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint package matrix bench
 
 demo: .venv-demo/ready
 	.venv-demo/bin/trio-codex demo
 
-test: .venv/ready
-	.venv/bin/pytest -n auto
+test: $(VENV)/ready
+	$(VENV)/bin/pytest -n auto
 
-lint: .venv/ready
-	.venv/bin/ruff check
-	.venv/bin/ruff format --check
-	.venv/bin/mypy
-	.venv/bin/lint-imports
+lint: $(VENV)/ready
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
+
+package:
+	PYTHON=$(PYTHON) .ci/package
+
+matrix:
+	$(MAKE) test VENV=.venv-oldest-codex PIN=openai-codex-cli-bin==$(OLDEST_CODEX)
+	for python in $(PYTHONS); do \
+		$(MAKE) test PYTHON=$$python VENV=.venv-$$(basename $$python) || exit; \
+	done
 
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks $(ARGS)
 
-.venv-bench/ready: INSTALL = '.[bench]'
 .venv-demo/ready: INSTALL = .
-.venv/ready: INSTALL = '.[test,lint]'
+.venv-bench/ready: INSTALL = '.[bench]'
+$(VENV)/ready: INSTALL = '.[test,lint]' $(PIN)
 
 %/ready: pyproject.toml
 	$(PYTHON) -m venv $*

@@ -1,0 +1,74 @@
+"""Every code block of the manual runs, and every link in it leads somewhere."""
+
+import re
+import shlex
+from pathlib import Path
+
+import attrs
+import pytest
+import trio
+
+from trio_codex import Codex, Limits, Provider
+from trio_codex._cli import build_parser
+from trio_codex.testing import Call
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(language):
+    fence = re.compile(rf"^```{language}\n(.*?)^```", re.MULTILINE | re.DOTALL)
+    return [
+        pytest.param(code, id=f"{page.stem}-{number}")
+        for page in PAGES
+        for number, code in enumerate(fence.findall(page.read_text()), 1)
+    ]
+
+
+def ask_for_the_weather_once(request):
+    offered = any(tool.get("name") == "weather" for tool in request.tools)
+    return (
+        Call("weather", {"city": "Oslo"}) if offered and len(request.items) == 1 else request.prompt
+    )
+
+
+@pytest.mark.parametrize("code", blocks("python"))
+async def test_a_python_block_runs(code, model, home, tmp_path, monkeypatch):
+    slot = Codex.provider
+
+    def scripted_provider(server):
+        own = slot.__get__(server)
+        return own if own and "127.0.0.1" in own.base_url else Provider(model.base_url, retries=0)
+
+    monkeypatch.setattr(Codex, "provider", property(scripted_provider, slot.__set__))
+    monkeypatch.chdir(tmp_path)
+    # A workspace reads this file, and with plugins on it would look up hosts.
+    (home / ".codex").mkdir()
+    (home / ".codex" / "config.toml").write_text("features.plugins = false")
+    model.script = ask_for_the_weather_once
+    await trio.to_thread.run_sync(exec, code, {"__name__": "__main__"})
+    assert model.requests or "trio_codex.testing" in code or "open_" not in code
+
+
+@pytest.mark.parametrize("code", blocks("sh"))
+def test_a_shell_block_names_real_commands_and_options(code):
+    for arguments in re.findall(r"\btrio-codex ([^|<>#\n]*)", code):
+        assert build_parser().parse_args(shlex.split(arguments))
+    for target in re.findall(r"\bmake (\w+)", code):
+        assert f"\n{target}:" in (ROOT / "Makefile").read_text()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_local_links_resolve(page):
+    for name, anchor in re.findall(r"\]\((?!http)([\w./-]*)#?([\w-]*)\)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+
+
+def test_the_manual_gives_the_real_default_limits():
+    page = (ROOT / "docs" / "errors-and-limits.md").read_text()
+    rows = re.findall(r"^\| `(\w+)` \| ([\d.,]+) \|", page, re.MULTILINE)
+    assert {name: float(n.replace(",", "")) for name, n in rows} == attrs.asdict(Limits())

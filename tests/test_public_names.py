@@ -1,0 +1,61 @@
+import importlib
+import inspect
+
+import pytest
+
+PUBLIC = {
+    "trio_codex": """
+        ASYNC_TOOL_ACKNOWLEDGEMENT Adapter Answer AuthenticationError Box BoxCodec CapacityError
+        Codex CodexError CommittedTurn ContextWindowError Conversation ConversationTurn
+        DynamicTool Event InputTooLargeError InvalidInputError InvalidOutputError JsonCodec
+        LimitExceededError Limits ModelInfo ModelRequest PoisonedError Prices Profile
+        ProtocolError Provider RateLimitedError ReasoningDelta Retry SearchResult Shim
+        ShimOutput Snapshot Source Statistics Subprocess Text TextDelta ToolCall
+        ToolCallRejected ToolResult ToolRun Turn TurnFailedError UnavailableError Usage
+        __version__ generate open_adapter open_workspace run_tool web_search
+    """,
+    "trio_codex.testing": """
+        Call CloseStdin Cut Exit Freeze HttpError Item Pause Round Say ScriptedModel
+        ScriptedRequest ScriptedServer Send Stderr StreamError Think Tokens open_scripted_model
+    """,
+    "trio_codex.workspace": """
+        Account Approval Command CommandApproval CommandOutput Compaction Elicitation FileChange
+        FileChangeApproval FileEdit Item Page PermissionApproval Plan PlanStep PlanUpdate
+        Question Questions RateLimit RawEvent RawItem Reasoning Request ServerWarning Skill
+        Started StoredItem StoredThread Terminal ThreadGoneError ThreadHeldError UserMessage
+        WebSearch Withdrawn Workspace WorkspaceConversation WorkspaceEvent WorkspaceProfile
+        WorkspaceTurn open_workspace
+    """,
+}
+
+
+def public_callables(module):
+    """Functions and classes, and the public members that our classes define or inherit."""
+    for name in module.__all__:
+        value = getattr(module, name)
+        if inspect.isfunction(value) or inspect.isclass(value):
+            yield name, value
+        for cls in value.__mro__ if inspect.isclass(value) else ():
+            if cls.__module__.startswith("trio_codex"):
+                for key, member in vars(cls).items():
+                    if key[0] != "_" and (
+                        inspect.isroutine(member) or isinstance(member, property)
+                    ):
+                        yield f"{name}.{key}", member
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_the_public_names_are_pinned(name):
+    module = importlib.import_module(name)
+    assert sorted(module.__all__) == PUBLIC[name].split()
+    assert all(hasattr(module, public) for public in module.__all__)
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_each_has_a_docstring_that_says_what_cancellation_does(name):
+    lacking = []
+    for label, value in public_callables(importlib.import_module(name)):
+        waits = inspect.iscoroutinefunction(value) or label.startswith("open_")
+        if not value.__doc__ or (waits and "cancel" not in value.__doc__.lower()):
+            lacking.append(label)
+    assert lacking == []
