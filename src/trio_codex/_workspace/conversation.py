@@ -10,7 +10,7 @@ from .._values.text import check_prompt, check_text
 from .._values.usage import Usage
 from . import queries
 from .loader import StoredThreadLoader
-from .profile import WorkspaceProfile, check_profile
+from .profile import WorkspaceProfile
 from .queries import Terminal
 from .requests import Request
 from .resident import Resident
@@ -20,7 +20,7 @@ _NOT_RUN = ToolResult(False, "the tool is not available in this turn")
 
 
 class WorkspaceConversation(trio.abc.AsyncResource):
-    """A stored thread, and one turn at a time on it. Made by `Workspace.start` and `resume`.
+    """A stored thread, and one turn at a time on it. Made by a `Workspace`.
 
     A turn resumes the thread if it has been unloaded or its server has died. It then raises
     `ThreadGoneError` or `ThreadHeldError` if another process has removed or taken the thread.
@@ -80,17 +80,6 @@ class WorkspaceConversation(trio.abc.AsyncResource):
         turn = CompactionTurn(self._state)
         await _run_unattended(turn)
         return turn.usage
-
-    async def fork(self, profile: WorkspaceProfile | None = None) -> "WorkspaceConversation":
-        """A new thread with the history so far, under `profile` or this one's.
-
-        Raises `ThreadGoneError`. If it is cancelled, the new thread may exist all the same.
-        """
-        state = self._state
-        state.check_open()
-        profile = state.profile if profile is None else check_profile(profile)
-        resident = await state.loader.fork(state.thread_id, profile)
-        return WorkspaceConversation(state.loader, resident)
 
     async def terminals(self) -> list[Terminal]:
         """The commands that run in the background. They end when the thread is unloaded.

@@ -25,7 +25,7 @@ from .meter import Meter
 from .profile import WorkspaceProfile, thread_params
 from .resident import Resident, Stay
 
-_POLL_SECONDS = 0.005
+_POLL_SECONDS = 0.01
 # Codex stores no thread until it has an item, and could not resume it after an eviction or a crash.
 _FIRST_ITEM = "A new conversation begins."
 
@@ -72,7 +72,8 @@ class StoredThreadLoader:
         await self.cache.pin(None)
         async with self._filling_slot() as connection:
             known = await self.instructions.read(source_id)
-            params = await self._revival(connection, source_id, profile, known)
+            stored = await read_thread(connection, source_id)
+            params = await self._revival(connection, stored, profile, known)
             with concerning(source_id):
                 thread_id = await _load(connection, "thread/fork", params)
             resident = self._admit(connection, thread_id, profile, Meter(None))
@@ -118,7 +119,13 @@ class StoredThreadLoader:
         self, connection: Connection, thread_id: str, profile: WorkspaceProfile
     ) -> Resident:
         known = await self.instructions.read(thread_id)
-        params = await self._revival(connection, thread_id, profile, known)
+        stored = await read_thread(connection, thread_id)
+        params = await self._revival(connection, stored, profile, known)
+        if (theirs := stored.get("modelProvider")) != params["modelProvider"]:
+            raise InvalidInputError(
+                f"the thread {thread_id} belongs to the provider {theirs!r}, which this workspace "
+                "does not use; fork it to go on here"
+            )
         # The thread's total usage comes right behind the reply, so its route must be there first.
         resident = self._admit(connection, thread_id, profile, Meter(None))
         try:
@@ -150,10 +157,9 @@ class StoredThreadLoader:
         )
 
     async def _revival(
-        self, connection: Connection, thread_id: str, profile: WorkspaceProfile, known: str | None
+        self, connection: Connection, stored: Json, profile: WorkspaceProfile, known: str | None
     ) -> Json:
         """The params that resume or fork a thread. Codex would reset what they left out."""
-        stored = await read_thread(connection, thread_id)
         reply = await ask(connection, "config/read", {})
         with reading("config/read"):
             provider = reply["config"].get("model_provider") or "openai"
@@ -165,7 +171,7 @@ class StoredThreadLoader:
         )
         return {
             **thread_params(profile),
-            "threadId": thread_id,
+            "threadId": stored.get("id"),
             "cwd": self.path,
             # Left to itself the thread returns to its old provider, with this one's credentials.
             "modelProvider": provider,

@@ -23,8 +23,8 @@ class WorkspaceProfile:
         tools: the caller's tools, beside Codex's. A thread offers those that it was started with;
             pass them again to resume it, or their calls are rejected.
         sandbox: what commands may do unasked: read, also write in the workspace, or anything.
-        approvals: when Codex asks: before all but plainly harmless commands ("untrusted"), when
-            the model wants to leave the sandbox ("on-request"), or "never", which denies that.
+        approvals: when Codex asks: before it runs a command ("untrusted"), only when the model
+            wants to leave the sandbox ("on-request"), or "never", which denies that.
 
     Raises `InvalidInputError` for an empty name, invalid text, an unknown mode or duplicate tools.
     """

@@ -93,6 +93,7 @@ class Workspace:
             ThreadGoneError: unless `fresh_if_gone` asks for a new thread in that case. The
                 conversation's `replaces` then says so.
             ThreadHeldError: another process has the thread.
+            InvalidInputError: the thread was made with another provider.
             trio.BusyResourceError: the thread is in a turn here.
         """
         loader, thread_id, profile = self._loader, check_thread_id(thread_id), self._choose(profile)
@@ -103,6 +104,16 @@ class Workspace:
             if not fresh_if_gone:
                 raise
         return WorkspaceConversation(loader, await loader.start(profile), replaces=thread_id)
+
+    async def fork(
+        self, thread_id: str, profile: WorkspaceProfile | None = None
+    ) -> WorkspaceConversation:
+        """A conversation on a new thread that has a stored one's history so far.
+
+        That one may be in use, or of another provider. Raises `ThreadGoneError`.
+        """
+        resident = await self._loader.fork(check_thread_id(thread_id), self._choose(profile))
+        return WorkspaceConversation(self._loader, resident)
 
     async def threads(
         self, *, archived: bool = False, cursor: str | None = None, limit: int = 50
