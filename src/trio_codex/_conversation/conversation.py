@@ -171,7 +171,7 @@ class ConversationTurn(Turn[Event]):
         """Wait for the end without taking events, and answer every call with `result`.
 
         The actor gives the answers as it reads the calls, which is the fastest way through a burst.
-        Raises as iteration does.
+        Raises as iteration does. If it is cancelled, the answers go on until the block is left.
         """
         self._machine.answer_all(result)
         self._flush()

@@ -7,10 +7,11 @@ from .._values.errors import InvalidInputError, ProtocolError, TurnFailedError
 from .._values.events import Text, ToolCall, ToolResult
 from .._values.profile import Profile
 from .._values.usage import Usage
+from .content import Handler
 from .frames import Frame, read_params
 from .record import Call, Input, Message
 from .transcript import committed_entries, partial_items, whole_items
-from .turn import Handler, Outcome, TurnMachine
+from .turn import Outcome, TurnMachine
 
 # Items that only Codex's own tools and habits produce: raw kinds, then those of `item/started`.
 _BUILT_IN = frozenset({

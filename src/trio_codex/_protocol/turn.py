@@ -15,38 +15,31 @@ Frames that come earlier wait for it, since they may belong to another turn.
 import enum
 from collections import deque
 from collections.abc import Callable, Iterable
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 import msgspec
 
 from .._values.errors import (
     CodexError,
-    InvalidInputError,
-    LimitExceededError,
     ProtocolError,
     TurnFailedError,
     UnavailableError,
 )
-from .._values.events import ReasoningDelta, Retry, ToolCall, ToolResult
-from .._values.items import Item, decode_item
+from .._values.events import ToolCall
 from .._values.tools import DynamicTool
-from .._values.usage import Usage
-from .calls import Calls
+from .content import Handler as Handler
+from .content import TurnContent
 from .failures import turn_failure
 from .frames import (
     AboutTurn,
     ErrorNotice,
     Frame,
     TurnError,
-    decode_thread_item,
     read_params,
     user_input,
 )
-from .record import Aside, Input, Message, Output, Record
-from .rounds import round_usage
+from .record import Input
 from .router import Reply, Router
-
-Handler: TypeAlias = Callable[[Any, Frame, bytes], None]
 
 _TURN_BOUNDARIES = ("turn/started", "turn/completed")
 
@@ -66,26 +59,19 @@ class Outcome(enum.Enum):
     REJECTED = enum.auto()
 
 
-class TurnMachine:
+class TurnMachine(TurnContent):
     """Frames go in through `handle`, and events come out through `next_event`."""
 
     def __init__(self, prompt: Input, tools: Iterable[DynamicTool]) -> None:
-        self.record = Record(prompt)
-        self.calls = Calls(tools)
+        super().__init__(prompt, tools)
         self.phase = Phase.UNSENT
         self.outcome: Outcome | None = None
         self.error: Exception | None = None
-        self.usage = Usage()
         self.thread_id = ""
         self.turn_id: str | None = None
-        #: Events for the caller. A `Message` stands for its next delta.
-        self.queue: deque[Any] = deque()
-        #: Called whenever there is an event, or either side has ended.
-        self.wake: Callable[[], None] = lambda: None
         self._unsent_steers: list[Callable[[], None]] = []
         self._early: list[bytes] = []
         self._last_error = TurnError()
-        self._call_count = 0
         self._size = 0
         self._size_at_tick = 0
         self._silence = 0.0
@@ -102,15 +88,6 @@ class TurnMachine:
         self._start = router.request(method, {"threadId": thread_id, **params}, self._on_started)
         self.phase = Phase.RUNNING
         router.attach(thread_id, self)
-
-    def next_event(self) -> Any:
-        event = self.queue.popleft()
-        return event.next_preview() if type(event) is Message else event
-
-    def answer_all(self, result: ToolResult) -> None:
-        """From now on, answer each call with `result` as it arrives, and queue no events."""
-        self.queue.clear()
-        self.calls.answer_all(result)
 
     def steer(self, text: str, on_verdict: Callable[[bool], None]) -> None:
         """Add input. `on_verdict` learns whether the server accepted it."""
@@ -230,81 +207,12 @@ class TurnMachine:
         self._router.route(early)
         self._release_steers()
 
-    def _on_text_delta(self, frame: Frame, _: bytes) -> None:
-        params = frame.params
-        if params.delta is None:
-            raise msgspec.DecodeError("a delta has no text")
-        draft = self.record.drafts.get(params.item_id)
-        if draft is None:
-            self._finish_anonymous_draft()
-            draft = self.record.add_draft(params.item_id)
-        draft.deltas.append(params.delta)
-        self._emit(draft)
-
-    def _on_reasoning_delta(self, frame: Frame, _: bytes) -> None:
-        self._emit(ReasoningDelta(frame.params.item_id or "", frame.params.delta or ""))
-
-    def _on_raw_item(self, frame: Frame, _: bytes) -> None:
-        record, raw = self.record, bytes(frame.params.item)
-        item = decode_item(raw)
-        if not record.has_raw_items:
-            record.trust_raw_items()
-        if item.type == "function_call":
-            self._finish_anonymous_draft()
-            record.add_raw_call(item, raw)
-            self._count_call()
-        elif item.type == "function_call_output":
-            record.entries.append(Output(raw))
-        elif item.type != "message":
-            self._on_aside(item.type, raw)
-        elif item.role == "assistant":
-            self._emit(record.add_message(item.id, item.text, item.phase, raw))
-        elif item.role == "user":
-            self._check_images(record.add_echo(item, raw), item)
-
-    def _check_images(self, sent: Input | None, echo: Item) -> None:
-        """In place of an image that it cannot decode, Codex gives the model an apology."""
-        if sent and sent.image_urls:
-            kinds = [part.type for part in echo.content or ()]
-            if kinds.count("input_image") < len(sent.image_urls) and echo.text != sent.text:
-                self.fail(InvalidInputError("Codex cannot decode an image; save it as a plain PNG"))
-
-    def _on_aside(self, kind: str, raw: bytes) -> None:
-        self.record.entries.append(Aside(raw))
-
-    def _on_item(self, frame: Frame, line: bytes) -> None:
-        item = decode_thread_item(frame.params.item)
-        if item.type != "agentMessage":
-            self._on_other_item(item.type, frame, line)
-        elif frame.method == "item/completed" and not self.record.has_raw_items:
-            self._emit(self.record.add_message(item.id, str(item.text or ""), item.phase, None))
-
-    def _on_other_item(self, kind: str, frame: Frame, line: bytes) -> None:
-        """`item/started` or `item/completed`, for anything but a message of the model."""
-
-    def _on_call(self, frame: Frame, _: bytes) -> None:
-        params = frame.params
-        if frame.id is None or self.phase is not Phase.RUNNING:
-            self._drop(frame)
-            return
-        self._finish_anonymous_draft()
-        call = self.record.claim_call(params.call_id, params.tool, params.arguments)
-        self._emit(self.calls.receive(call, frame.id, params.arguments))
-        if call.raw is None:
-            self._count_call()
-
-    def _on_round(self, _: Frame, line: bytes) -> None:
-        self._add_usage(round_usage(line))
-
     def _on_error(self, _: Frame, line: bytes) -> None:
         notice = read_params(line, ErrorNotice)
-        if not notice.will_retry:
+        if notice.will_retry:
+            self._on_retry(self._router.redact(notice.error.reason))
+        else:
             self._last_error = notice.error
-            return
-        # The retry writes new items, and the ones that were cut never complete.
-        discarded = tuple(draft.id for draft in self.record.drafts.values())
-        self.record.drafts.clear()
-        self._emit(Retry(self._router.redact(notice.error.reason), discarded))
 
     def _on_turn_completed(self, _: Frame, line: bytes) -> None:
         turn = read_params(line, AboutTurn).turn
@@ -332,49 +240,17 @@ class TurnMachine:
         self._drop(frame)
 
     handlers: ClassVar[dict[str | None, Handler]] = {
+        **TurnContent.handlers,
         "turn/started": _on_turn_started,
-        "item/agentMessage/delta": _on_text_delta,
-        "item/reasoning/summaryTextDelta": _on_reasoning_delta,
-        "item/reasoning/textDelta": _on_reasoning_delta,
-        "rawResponseItem/completed": _on_raw_item,
-        "item/started": _on_item,
-        "item/completed": _on_item,
-        "item/tool/call": _on_call,
-        "rawResponse/completed": _on_round,
         "error": _on_error,
         "turn/completed": _on_turn_completed,
     }
 
     # The steps that those share.
 
-    def _emit(self, event: object) -> None:
-        if self.calls.standing_answer is None:
-            self.queue.append(event)
-            self.wake()
-
     def _drop(self, frame: Frame) -> None:
         if frame.id is not None:
             self._router.refuse(frame.id, f"{frame.method} is not served")
-
-    def _add_usage(self, usage: Usage) -> None:
-        self.usage += usage
-        self._emit(usage)
-
-    def _finish_draft(self, item_id: str | None) -> None:
-        draft = self.record.drafts.pop(item_id)
-        self._emit(draft.finish("".join(draft.deltas)))
-
-    def _finish_anonymous_draft(self) -> None:
-        if None in self.record.drafts:
-            self._finish_draft(None)
-
-    def _count_call(self) -> None:
-        self._call_count += 1
-        if self._call_count > self._limits.max_calls_per_turn:
-            self._overflow(f"{self._limits.max_calls_per_turn:,} calls", "max_calls_per_turn")
-
-    def _overflow(self, amount: str, limit: str) -> None:
-        self.fail(LimitExceededError(f"the turn went past {amount}; ask for less or raise {limit}"))
 
     def _awaits_caller(self) -> bool:
         return self.calls.waiting

@@ -80,7 +80,10 @@ class Codex:
         return settings
 
     async def log_in(self, link: Link) -> None:
-        """Hand over the key, or check the login. Raises `AuthenticationError` if there is none."""
+        """Hand over the key, or check the login. Raises `AuthenticationError` if there is none.
+
+        Cancellation leaves it open whether the server took the key.
+        """
         if self.api_key:
             await link.request("account/login/start", {"type": "apiKey", "apiKey": self.api_key})
         elif not self.provider:
