@@ -79,5 +79,6 @@ def test_any_legal_interleaving_and_any_split_give_the_same_output(first, second
 def test_any_split_gives_the_same_lines_and_marks_the_long_ones(chunks, limit):
     buffer = LineBuffer(limit)
     lines = [line for chunk in [*chunks, b"\n"] for line in buffer.feed(chunk)]
-    expected = [line if len(line) <= limit else "long" for line in b"".join(chunks).split(b"\n")]
+    whole = [line + b"\n" for line in b"".join(chunks).split(b"\n")]
+    expected = [line if len(line) <= limit else "long" for line in whole]
     assert ["long" if isinstance(line, Oversized) else line for line in lines] == expected

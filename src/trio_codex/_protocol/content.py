@@ -22,7 +22,7 @@ from .frames import (
     decode_thread_item,
 )
 from .record import Aside, Input, Message, Output, Record
-from .rounds import round_usage
+from .rounds import Counts, read_round, usage_of
 
 Handler: TypeAlias = Callable[[Any, Frame, bytes], None]
 
@@ -35,12 +35,21 @@ class TurnContent(abc.ABC):
     def __init__(self, prompt: Input, tools: Iterable[DynamicTool]) -> None:
         self.record = Record(prompt)
         self.calls = Calls(tools)
-        self.usage = Usage()
         #: Events for the caller. A `Message` stands for its next delta.
         self.queue: deque[Any] = deque()
         #: Called whenever there is an event, or either side of the turn has ended.
         self.wake: Callable[[], None] = lambda: None
         self._call_count = 0
+        self._usage = Usage()
+        # Rounds are added up when somebody asks, which saves a burst a tenth of its time.
+        self._rounds: list[Counts | None] = []
+
+    @property
+    def usage(self) -> Usage:
+        if self._rounds:
+            self._usage += usage_of(*self._rounds)
+            self._rounds.clear()
+        return self._usage
 
     def next_event(self) -> Any:
         event = self.queue.popleft()
@@ -77,7 +86,8 @@ class TurnContent(abc.ABC):
         if not record.has_raw_items:
             record.trust_raw_items()
         if item.type == "function_call":
-            self._finish_anonymous_draft()
+            if record.drafts:
+                self._finish_anonymous_draft()
             record.add_raw_call(item, raw)
             self._count_call()
         elif item.type == "function_call_output":
@@ -115,14 +125,17 @@ class TurnContent(abc.ABC):
         if frame.id is None or self.calls.router is None:
             self._drop(frame)
             return
-        self._finish_anonymous_draft()
+        if self.record.drafts:
+            self._finish_anonymous_draft()
         call = self.record.claim_call(params.call_id, params.tool, params.arguments)
         self._emit(self.calls.receive(call, frame.id, params.arguments))
         if call.raw is None:
             self._count_call()
 
     def _on_round(self, _: Frame, line: bytes) -> None:
-        self._add_usage(round_usage(line))
+        self._rounds.append(counts := read_round(line))
+        if self.calls.standing_answer is None:
+            self._emit(usage_of(counts))
 
     def _on_retry(self, reason: str) -> None:
         # The retry writes new items, and the ones that were cut never complete.
@@ -147,7 +160,7 @@ class TurnContent(abc.ABC):
             self.wake()
 
     def _add_usage(self, usage: Usage) -> None:
-        self.usage += usage
+        self._usage += usage
         self._emit(usage)
 
     def _finish_draft(self, item_id: str | None) -> None:

@@ -1,5 +1,7 @@
 """Bytes into lines."""
 
+import io
+
 _HEAD_BYTES = 512
 
 
@@ -16,14 +18,14 @@ class LineBuffer:
         self._skipping = False
 
     def feed(self, data: bytes) -> list[bytes]:
-        """The lines that `data` completes."""
+        """The lines that `data` completes, each with its newline, which counts toward the limit."""
         if self._skipping:
             _, newline, data = data.partition(b"\n")
             self._skipping = not newline
         may_overflow = len(self._partial) + len(data) > self._limit
-        # Over a long line, `in` is many times faster than `split`.
-        lines = data.split(b"\n") if b"\n" in data else [data]
-        rest = lines.pop()
+        # Unlike `split`, this finds newlines with memchr, which is several times faster.
+        lines = io.BytesIO(data).readlines()
+        rest = lines.pop() if lines and not data.endswith(b"\n") else b""
         if lines and self._partial:
             lines[0] = b"".join((self._partial, lines[0]))
             self._partial = bytearray()

@@ -36,14 +36,13 @@ class _Round(msgspec.Struct, gc=False, rename="camel"):
 
 _decode = msgspec.json.Decoder(Envelope[_Round]).decode
 _NO_DETAILS = _Details()
-_UNREPORTED = Usage(rounds=1, unreported_rounds=1)
 
 
-def round_usage(line: bytes) -> Usage:
-    """The usage in a `rawResponse/completed` frame."""
+def read_round(line: bytes) -> Counts | None:
+    """The counts in a `rawResponse/completed` frame, if it has any."""
     round_ = _decode(line).params
     if (counts := round_.usage) is None:
-        return _UNREPORTED
+        return None
     # Codex writes 0 for a detail that the provider left out. The provider's own words tell which.
     if round_.usage_metadata and (provider := round_.usage_metadata.metadata):
         inputs = provider.input_tokens_details or _NO_DETAILS
@@ -53,15 +52,25 @@ def round_usage(line: bytes) -> Usage:
             counts.cache_write_input_tokens or inputs.cache_write_tokens
         )
         counts.reasoning_output_tokens = counts.reasoning_output_tokens or outputs.reasoning_tokens
-    return usage_of(counts)
+    return counts
 
 
-def usage_of(counts: Counts) -> Usage:
-    return Usage(
-        counts.input_tokens,
-        counts.cached_input_tokens,
-        counts.output_tokens,
-        counts.reasoning_output_tokens,
-        1,
-        counts.cache_write_input_tokens,
-    )
+def usage_of(*rounds: Counts | None) -> Usage:
+    """The total of some rounds, in one pass."""
+    inputs = outputs = unreported = 0
+    cached: int | None = None
+    cache_write: int | None = None
+    reasoning: int | None = None
+    for counts in rounds:
+        if counts is None:
+            unreported += 1
+            continue
+        inputs += counts.input_tokens
+        outputs += counts.output_tokens
+        if counts.cached_input_tokens is not None:
+            cached = (cached or 0) + counts.cached_input_tokens
+        if counts.cache_write_input_tokens is not None:
+            cache_write = (cache_write or 0) + counts.cache_write_input_tokens
+        if counts.reasoning_output_tokens is not None:
+            reasoning = (reasoning or 0) + counts.reasoning_output_tokens
+    return Usage(inputs, cached, outputs, reasoning, len(rounds), cache_write, unreported)
