@@ -16,7 +16,6 @@ from .._actor.threads import ThreadCache
 from .._protocol.frames import Frame, read_params
 from .._servers.codex import Codex
 from .._servers.environment import user_codex_home
-from .._servers.settings import Setting
 from .._values.errors import CodexError, InvalidInputError
 from .._values.limits import Limits
 from .._values.profile import ModelInfo
@@ -205,7 +204,7 @@ async def open_workspace(
     server: Codex = Codex(),
     *,
     profile: WorkspaceProfile = _DEFAULT_PROFILE,
-    config: Mapping[str, Setting] | None = None,
+    config: Mapping[str, object] | None = None,
     limits: Limits = _DEFAULT_LIMITS,
 ) -> AsyncIterator[Workspace]:
     """Run Codex as a coding agent in the folder `path`, with the user's own configuration.
