@@ -9,8 +9,8 @@ import trio
 from trio.testing import wait_all_tasks_blocked
 
 from tests.support import PROFILE, PlainCodec, open_fake, wait_until_server_holds
-from tests.survival import kill_server
-from trio_codex import Limits, Shim, Statistics, open_adapter
+from tests.survival import kill_server, on
+from trio_codex import Limits, Shim, Statistics, Text, open_adapter
 from trio_codex.testing import Pause
 
 ONE_THREAD = Limits(max_loaded_threads=1)
@@ -110,6 +110,14 @@ async def test_a_cancelled_waiter_gives_up_its_place(fake):
         a.cancel()
     assert prompts(server) == ["hang", "c"]
     assert adapter.statistics().active_turns == 0
+
+
+async def test_a_slot_that_is_changing_hands_is_counted_once(fake):
+    adapter, _ = fake
+    async with trio.open_nursery() as nursery:
+        on_event = on(Text, lambda: join_the_line(nursery, adapter, "next"))
+        await Shim(adapter, "chat", PlainCodec()).infer("first", on_event=on_event)
+        assert adapter.statistics().loaded_threads == 1
 
 
 async def test_the_line_outlasts_a_crash(fake):
