@@ -33,8 +33,9 @@ class ThreadCache:
         self._closed = False
 
     @property
-    def idle(self) -> int:
-        return len(self._idle)
+    def loaded(self) -> int:
+        # A slot that has just been handed on still holds the thread that its new owner will evict.
+        return min(self.pinned + len(self._idle), self._capacity)
 
     @property
     def waiting(self) -> int:

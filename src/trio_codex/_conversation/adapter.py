@@ -87,7 +87,7 @@ class Adapter:
         """The counters at this moment."""
         loader, cache = self._loader, self._loader.cache
         return Statistics(
-            loaded_threads=cache.idle + cache.pinned,
+            loaded_threads=cache.loaded,
             active_turns=cache.pinned,
             waiting_turns=cache.waiting,
             restarts=loader.actor.restarts,
