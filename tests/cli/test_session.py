@@ -26,10 +26,13 @@ def test_a_session_is_private_and_leaves_no_other_file(path):
     assert list(path.parent.iterdir()) == [path]
 
 
-def test_it_reads_the_same_after_an_editor_has_saved_it(path):
+def test_an_editors_copy_reads_the_same_and_is_not_rewritten_without_cause(path):
     text = json.dumps(json.loads(SNAPSHOT.to_json()), indent=3, sort_keys=True)
     path.write_text(text, "utf-8-sig", newline="\r\n")
-    assert SessionFile(path).snapshot == SNAPSHOT
+    session = SessionFile(path)
+    assert session.snapshot == SNAPSHOT
+    session.save(SNAPSHOT)
+    assert path.read_text("utf-8-sig") == text
 
 
 def test_a_link_stays_a_link(path):

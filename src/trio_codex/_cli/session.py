@@ -31,6 +31,8 @@ class SessionFile:
 
     def save(self, snapshot: Snapshot) -> None:
         """Replace the file in one step, with one that only its owner can read."""
+        if snapshot == self.snapshot:
+            return
         data = f"{snapshot.to_json()}\n".encode()
         with self._failing_to("write"):
             if self._read() not in (self._data, b""):
@@ -44,7 +46,7 @@ class SessionFile:
                 os.replace(draft, self._path)
             finally:
                 Path(draft).unlink(missing_ok=True)
-        self._data = data
+        self.snapshot, self._data = snapshot, data
 
     def _read(self) -> bytes:
         try:

@@ -1,4 +1,4 @@
-"""Output: results go to stdout and all else to stderr, never with a control character."""
+"""Output: results go to stdout and all else to stderr, as UTF-8 without control characters."""
 
 import json
 import re
@@ -60,7 +60,7 @@ async def remark(text: str) -> None:
 
 async def _write(stream: TextIO, text: str) -> None:
     def write() -> None:
-        stream.buffer.write(printable(text).encode(stream.encoding, "backslashreplace"))
+        stream.buffer.write(printable(text).encode(errors="backslashreplace"))
         stream.flush()
 
     # A pager that reads no further must block neither the actor nor a signal.
