@@ -1,5 +1,6 @@
 """trio-codex beside the other Python clients, on the same work."""
 
+import functools
 from collections.abc import Callable, Sequence
 
 import attrs
@@ -33,12 +34,13 @@ _ON_REAL = (*_RANKED, TUNED, FLOOR, OURS_HTTPS, OFFICIAL_HTTPS)
 
 @attrs.frozen
 class Row:
-    """A piece of work, and by what factor trio-codex is to beat the faster peer at it."""
+    """A piece of work, and by what factor trio-codex is to beat the best of `rivals` at it."""
 
     title: str
     workload: Workload
     wall_target: float
     cpu_target: float | None = None
+    rivals: tuple[Contender, ...] = _PEERS
     repeats: int = 5
     #: Whether the clock starts with the interpreter.
     cold: bool = False
@@ -71,16 +73,14 @@ async def scripted(options: Options) -> dict[str, str]:
 async def real(options: Options) -> dict[str, str]:
     """The real binary with the scripted model behind it."""
     calls, chats = (100, 20) if options.quick else (1000, 200)
+    row = functools.partial(Row, rivals=(OFFICIAL,))
+    sequential, parallel = Workload(calls=calls), Workload(calls=1000, parallel=True)
+    crowd = Workload(conversations=chats, concurrency=50)
     rows = [
-        Row(f"{calls:,} sequential calls in one turn", Workload(calls=calls), 2, repeats=3),
-        Row(
-            f"{chats} new conversations, one turn each",
-            Workload(conversations=chats, concurrency=50),
-            3,
-            repeats=3,
-        ),
-        Row("1,000 calls in one response", Workload(calls=1000, parallel=True), 1 / 1.1),
-        Row("Import, open, first answer", Workload(), 1, cold=True),
+        row(f"{calls:,} sequential calls in one turn", sequential, 2, repeats=3),
+        row(f"{chats} new conversations, one turn each", crowd, 3, repeats=3),
+        row("1,000 calls in one response", parallel, 1 / 1.1),
+        row("Import, open, first answer", Workload(), 1, cold=True),
     ]
     races = [await _race(row, open_real_stage, _ON_REAL, options) for row in rows]
     return _blocks("real", races)
@@ -122,17 +122,21 @@ def _blocks(name: str, races: list[Race]) -> dict[str, str]:
         f"performance-{name}.svg": bar_chart(title, walls, OURS.name),
         f"{name}-details": table(["Work", "Client", *COST_HEADER], details, labels=2),
         f"{name}-targets": table(
-            ["Work", "Wall", "Client CPU", "Target", "Result", "Wall, against openai-codex"],
+            ["Work", "Lead in wall time", "Lead in client CPU", "Target", "Result"],
             map(_target_cells, races),
         ),
     }
 
 
 def _target_cells(race: Race) -> list[str]:
-    row, wall, cpu = race.row, race.lead("wall"), race.lead("client_cpu")
-    target, result = f"{row.wall_target:.2g}x wall", verdict(wall >= row.wall_target)
-    if row.cpu_target:
-        target += f", {row.cpu_target:.2g}x CPU"
-        result += f", {verdict(cpu >= row.cpu_target)}"
-    official = race.lead("wall", [OFFICIAL])
-    return [row.title, times(wall), times(cpu), target, result, times(official) if official else ""]
+    row = race.row
+    targets = [("wall", "wall", row.wall_target), ("CPU", "client_cpu", row.cpu_target)]
+    wanted, results = [], []
+    for label, figure, target in targets:
+        if target and (lead := race.lead(figure, row.rivals)):
+            wanted.append(f"{target:.2g}x {label}")
+            results.append(f"{times(lead)} {verdict(lead >= target)}")
+    rival = "the faster peer" if row.rivals == _PEERS else row.rivals[0].name
+    leads = times(race.lead("wall")), times(race.lead("client_cpu"))
+    goal = f"{', '.join(wanted)} over {rival}" if wanted else ""
+    return [row.title, *leads, goal, ", ".join(results)]

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import tempfile
 from collections.abc import Awaitable, Callable
 from contextlib import asynccontextmanager
 
@@ -11,6 +12,7 @@ import trio
 from benchmarks.stopwatch import measured, read_job, report
 from benchmarks.trial import check
 from trio_codex import (
+    Codex,
     DynamicTool,
     JsonCodec,
     Shim,
@@ -24,8 +26,10 @@ from trio_codex import (
     run_tool,
     web_search,
 )
+from trio_codex._load.model import open_model
 from trio_codex._load.workload import LOOKUP, PROFILE, Workload
 from trio_codex.testing import Call, Say, ScriptedServer
+from trio_codex.workspace import open_workspace
 
 # Thirty-two bytes of UTF-8, with characters that JSON escapes and ones that it does not.
 _PROSE = 'Ærø said "héllo"\n\tin 東京. '
@@ -243,6 +247,30 @@ async def searches(size):
     async with adapter_playing(["See [this](https://a.example) and https://b.example."]) as adapter:
         results = await all_at_once(size, lambda: web_search(adapter, "Why?"))
     check("sources", [len(result.sources) for result in results], [2] * size)
+
+
+async def run_in_workspace(workload):
+    # With plugins on, Codex goes to the network.
+    config = {"features.plugins": False}
+    with tempfile.TemporaryDirectory() as folder:
+        async with (
+            open_model(workload) as model,
+            open_workspace(folder, Codex(model), config=config) as workspace,
+        ):
+            conversation = await workspace.start()
+            with measured():
+                texts = [await conversation.run(workload.prompt) for _ in range(workload.turns)]
+    check("texts", texts, [workload.text] * workload.turns)
+
+
+@path("Workspace turns (real binary)", 10)
+async def workspace_turns(size):
+    await run_in_workspace(Workload(turns=size))
+
+
+@path("Deltas in a workspace turn (real binary)", 2000)
+async def workspace_deltas(size):
+    await run_in_workspace(Workload(deltas=size))
 
 
 if __name__ == "__main__":
