@@ -35,7 +35,7 @@ class Contender:
     Attributes:
         opt_out: the notifications that it declines, if it has a way to.
         our_server: whether it starts the real binary as trio-codex does.
-        high_level: whether it forgoes its fastest interface for its usual one.
+        high_level: whether it uses its high-level interface, where it has two.
     """
 
     name: str

@@ -25,11 +25,11 @@ from benchmarks.tables import COST_HEADER, announce, cost_cells, median, table, 
 from benchmarks.trial import Trial
 from trio_codex._load.workload import Workload
 
-_PEERS = (OFFICIAL, COMMUNITY)
+_PEERS = (OFFICIAL, COMMUNITY, THREAD_RUN)
 # The others are there for reference, and run half as often.
 _RANKED = (OURS, *_PEERS)
-_ON_SCRIPTED = (*_RANKED, THREAD_RUN, FLOOR)
-_ON_REAL = (*_RANKED, TUNED, FLOOR, OURS_HTTPS, OFFICIAL_HTTPS)
+_ON_SCRIPTED = (*_RANKED, FLOOR)
+_ON_REAL = (OURS, OFFICIAL, COMMUNITY, TUNED, FLOOR, OURS_HTTPS, OFFICIAL_HTTPS)
 
 
 @attrs.frozen

@@ -1,6 +1,6 @@
 """codex-app-server-client's synchronous client, whose answers cost no task each.
 
-Its low-level callbacks are much faster than `Thread.run`, which shows every event to every turn.
+Its low-level callbacks scale better than `Thread.run`, which shows every event to every turn.
 """
 
 import os

@@ -82,4 +82,5 @@ class Workload:
         calls = [Call(LOOKUP.name, arguments) for arguments in self.arguments]
         groups = [calls] if self.parallel and calls else [[call] for call in calls]
         pause = [Pause(self.latency)] if self.latency else []
-        return [*([*pause, *group] for group in groups), [*pause, Say(*[_DELTA] * self.deltas)]]
+        rounds: list[Round] = [[*pause, *group] for group in groups]
+        return [*rounds, [*pause, Say(*[_DELTA] * self.deltas)]]
