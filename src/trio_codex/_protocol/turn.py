@@ -39,7 +39,7 @@ from .frames import (
     user_input,
 )
 from .record import Input
-from .router import Reply, Router
+from .router import Reply, Router, ignore
 
 _TURN_BOUNDARIES = ("turn/started", "turn/completed")
 
@@ -180,6 +180,8 @@ class TurnMachine(TurnContent):
     # Frames.
 
     def _on_started(self, reply: Reply) -> None:
+        # Without this cycle, a turn's memory is freed at its end and not at the next collection.
+        self._start.on_reply = ignore
         if isinstance(reply, Exception):
             if self._start.refused and self.turn_id is None:
                 self.phase = Phase.OVER
