@@ -4,9 +4,15 @@ import pytest
 import trio
 
 from tests.support import cancel_at_step
-from tests.workspace.harness import kill, times_told, wait_until_loaded
+from tests.workspace.harness import escalated, kill, rest, times_told, until, wait_until_loaded
 from trio_codex import InvalidInputError, Limits, Text
-from trio_codex.workspace import ThreadGoneError, ThreadHeldError, UserMessage, WorkspaceProfile
+from trio_codex.workspace import (
+    CommandApproval,
+    ThreadGoneError,
+    ThreadHeldError,
+    UserMessage,
+    WorkspaceProfile,
+)
 
 
 def settings_seen(model):
@@ -73,6 +79,8 @@ async def test_a_thread_held_by_another_process_is_not_replaced(workspace, conve
     async with open_here() as other:
         with pytest.raises(ThreadHeldError):
             await other.resume(conversation.thread_id, fresh_if_gone=True)
+        with pytest.raises(ThreadHeldError):
+            await other.archive(conversation.thread_id)
         await wait_until_loaded(other)
         assert await (await other.fork(conversation.thread_id)).run("a copy") == "a copy"
 
@@ -146,3 +154,28 @@ async def test_a_resume_that_is_cancelled_at_any_step_leaks_nothing(open_here):
                 break
             await wait_until_loaded(workspace)
         assert await conversation.run("still here") == "still here"
+
+
+async def test_a_resume_that_is_cancelled_at_any_step_leaves_none_of_its_profile(workspace, model):
+    kept = WorkspaceProfile(instructions="Speak Latin.", effort="low")
+    dropped = WorkspaceProfile(instructions="Sing.", effort="high")
+    conversation = await workspace.start(kept)
+    task = trio.lowlevel.current_task()
+    for steps in range(100):
+        with cancel_at_step(steps, lambda other: other is task) as scope:
+            await workspace.resume(conversation.thread_id, dropped)
+        await conversation.run("go")
+        told = model.requests[-1].data
+        assert told.rfind(b"Speak Latin.") > told.rfind(b"Sing.")
+        assert settings_seen(model) == ("gpt-5.5", "low")
+        if not scope.cancelled_caught:
+            break
+
+
+async def test_a_thread_can_be_forked_while_it_waits_on_the_user(workspace, conversation, model):
+    model.enqueue(escalated("true"))
+    async with conversation.turn("go") as turn:
+        request = await until(turn, CommandApproval)
+        assert await (await workspace.fork(conversation.thread_id)).run("aside") == "aside"
+        assert await turn.approve(request)
+        await rest(turn)

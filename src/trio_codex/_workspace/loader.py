@@ -5,7 +5,7 @@ comes back by `thread/resume`. Each way in returns a `Resident` that holds a slo
 """
 
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
 
 import attrs
 import msgspec
@@ -18,8 +18,8 @@ from .._protocol.frames import AboutThread, Frame, read_result
 from .._protocol.rounds import Counts
 from .._values.errors import InvalidInputError, ProtocolError, UnavailableError
 from .._values.items import message_item
-from .asking import ask, concerning, read_thread, reading
-from .instructions import InstructionStore, change_notice
+from .asking import ask, ask_about, concerning, read_thread, reading
+from .instructions import Instructions, InstructionStore
 from .items import Json
 from .meter import Meter
 from .profile import WorkspaceProfile, thread_params
@@ -28,6 +28,7 @@ from .resident import Resident, Stay
 _POLL_SECONDS = 0.01
 # Codex stores no thread until it has an item, and could not resume it after an eviction or a crash.
 _FIRST_ITEM = "A new conversation begins."
+_NO_NEWS = Instructions(None)
 
 
 @attrs.define
@@ -66,19 +67,18 @@ class StoredThreadLoader:
         async with self._filling_slot() as connection:
             thread_id = await _load(connection, "thread/start", params)
             resident = self._admit(connection, thread_id, profile, Meter(Counts()))
-            return await self._settle_in(resident, _FIRST_ITEM, profile.instructions)
+            return await self._settle_in(resident, Instructions(profile.instructions, _FIRST_ITEM))
 
     async def fork(self, source_id: str, profile: WorkspaceProfile) -> Resident:
         await self.cache.pin(None)
         async with self._filling_slot() as connection:
-            known = await self.instructions.read(source_id)
+            instructions = await self.instructions.choose(source_id, profile.instructions)
             stored = await read_thread(connection, source_id)
-            params = await self._revival(connection, stored, profile, known)
+            params = await self._revival(connection, stored, profile, instructions)
             with concerning(source_id):
                 thread_id = await _load(connection, "thread/fork", params)
             resident = self._admit(connection, thread_id, profile, Meter(None))
-            instructions = params.get("developerInstructions")
-            return await self._settle_in(resident, _notice(profile, known), instructions)
+            return await self._settle_in(resident, instructions)
 
     async def lease(self, thread_id: str, profile: WorkspaceProfile) -> Resident:
         """The claimed thread, idle and under `profile`. It is resumed if it has to be."""
@@ -118,9 +118,9 @@ class StoredThreadLoader:
     async def _resume(
         self, connection: Connection, thread_id: str, profile: WorkspaceProfile
     ) -> Resident:
-        known = await self.instructions.read(thread_id)
+        instructions = await self.instructions.choose(thread_id, profile.instructions)
         stored = await read_thread(connection, thread_id)
-        params = await self._revival(connection, stored, profile, known)
+        params = await self._revival(connection, stored, profile, instructions)
         if (theirs := stored.get("modelProvider")) != params["modelProvider"]:
             raise InvalidInputError(
                 f"the thread {thread_id} belongs to the provider {theirs!r}, which this workspace "
@@ -134,8 +134,8 @@ class StoredThreadLoader:
         except BaseException:
             resident.end()
             raise
-        notice = _notice(profile, known)
-        return await self._settle_in(resident, notice, profile.instructions if notice else None)
+        # Unchanged instructions are in the store already.
+        return await self._settle_in(resident, instructions if instructions.notice else _NO_NEWS)
 
     async def _load_afresh(self, connection: Connection, thread_id: str, params: Json) -> None:
         """Resuming a thread that is still loaded would ignore the settings, the sandbox too."""
@@ -157,7 +157,11 @@ class StoredThreadLoader:
         )
 
     async def _revival(
-        self, connection: Connection, stored: Json, profile: WorkspaceProfile, known: str | None
+        self,
+        connection: Connection,
+        stored: Json,
+        profile: WorkspaceProfile,
+        instructions: Instructions,
     ) -> Json:
         """The params that resume or fork a thread. Codex would reset what they left out."""
         reply = await ask(connection, "config/read", {})
@@ -167,7 +171,7 @@ class StoredThreadLoader:
             profile,
             model=profile.model or stored.get("model"),
             effort=profile.effort or stored.get("reasoningEffort"),
-            instructions=known if profile.instructions is None else profile.instructions,
+            instructions=instructions.text,
         )
         return {
             **thread_params(profile),
@@ -186,19 +190,17 @@ class StoredThreadLoader:
         self._residents[thread_id] = resident
         return resident
 
-    async def _settle_in(
-        self, resident: Resident, message: str | None, instructions: str | None
-    ) -> Resident:
-        """Add a developer `message` to a thread that has just loaded, and keep `instructions`."""
+    async def _settle_in(self, resident: Resident, instructions: Instructions) -> Resident:
+        """Give the notice to a thread that has just loaded, and keep the text."""
         connection, thread_id = resident.connection, resident.thread.id
+        text, notice = instructions.text, instructions.notice
         try:
-            if message is not None:
-                items = [msgspec.Raw(message_item("developer", message))]
-                await ask(
-                    connection, "thread/inject_items", {"threadId": thread_id, "items": items}
-                )
-            if instructions is not None:
-                await self.instructions.write(thread_id, instructions)
+            async with (
+                nullcontext() if text is None else self.instructions.changing(thread_id, text)
+            ):
+                if notice is not None:
+                    items = [msgspec.Raw(message_item("developer", notice))]
+                    await ask_about(connection, "thread/inject_items", thread_id, items=items)
             connection.check_alive()
         except BaseException:
             resident.end()
@@ -210,13 +212,6 @@ class StoredThreadLoader:
     def _forget(self, resident: Resident) -> None:
         del self._residents[resident.thread.id]
         self.cache.discard(resident.thread)
-
-
-def _notice(profile: WorkspaceProfile, known: str | None) -> str | None:
-    """Until a compaction, only a message tells the model that its instructions have changed."""
-    if profile.instructions is None or profile.instructions == (known or ""):
-        return None
-    return change_notice(profile.instructions)
 
 
 async def _load(connection: Connection, method: str, params: Json) -> str:
