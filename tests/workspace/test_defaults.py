@@ -1,13 +1,14 @@
 """What a workspace does with the user's files, configuration and credentials."""
 
 import json
+from types import MappingProxyType
 
 import pytest
 import trio
 
 from tests.support import PROFILE
-from tests.workspace.harness import configure, times_told
-from trio_codex import AuthenticationError, Codex, InvalidInputError, Subprocess
+from tests.workspace.harness import WITH_MCP_SERVER, configure, times_told
+from trio_codex import AuthenticationError, Codex, DynamicTool, InvalidInputError, Subprocess
 from trio_codex.testing import Call, open_scripted_model
 from trio_codex.workspace import Account, WorkspaceProfile, open_workspace
 
@@ -126,6 +127,11 @@ async def test_a_closed_workspace_says_so(open_here):
         ({"server": Subprocess(["codex"])}, "must be a Codex"),
         ({"profile": PROFILE}, "takes a WorkspaceProfile"),
         ({"config": {"model": None}}, "config must map"),
+        ({"config": {"model": float("nan")}}, "config must map"),
+        ({"config": ["model"]}, "must be a dict"),
+        ({"config": {"model=x": "y"}}, "name of a setting"),
+        ({"config": {"mo\0del": "y"}}, "name of a setting"),
+        ({"limits": None}, "must be a Limits"),
     ],
 )
 async def test_bad_arguments_are_named(folder, model, options, cause):
@@ -138,3 +144,28 @@ async def test_bad_arguments_are_named(folder, model, options, cause):
 def test_a_bad_profile_names_its_field(field):
     with pytest.raises(InvalidInputError, match=field):
         WorkspaceProfile(**{field: ""})
+
+
+async def test_a_table_in_the_config_overrides_only_the_defaults_that_it_names(open_here):
+    tables = {"features": MappingProxyType({"goals": True}), "agents": {"max_depth": 2}}
+    async with open_here(config=tables) as workspace:
+        config = (await workspace.request("config/read", MappingProxyType({})))["config"]
+    assert config["features"]["goals"] is True
+    assert config["features"]["unbounded_connection_retries"] is False
+    assert (config["agents"]["max_depth"], config["agents"]["enabled"]) == (2, False)
+
+
+async def test_a_tool_that_one_of_codexs_would_hide_is_refused(open_here, model):
+    async with open_here(**WITH_MCP_SERVER) as workspace:
+        for name in "gpt-5.5", "gpt-5.6-terra", "gpt-6-astra":
+            await (await workspace.start(WorkspaceProfile(name))).run("hi")
+    names = set()
+    for request in model.requests:
+        for holder in request.body, *request.body["input"]:
+            for tool in holder.get("tools") or ():
+                tools = tool["tools"] if tool.get("name") == "functions" else [tool]
+                names |= {t["name"] for t in tools if t["type"] in ("function", "custom")}
+    assert {"apply_patch", "exec"} <= names
+    for name in names:
+        with pytest.raises(InvalidInputError, match="rename"):
+            WorkspaceProfile(tools=[DynamicTool(name, "Mine", {"type": "object"})])

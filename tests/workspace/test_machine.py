@@ -16,7 +16,7 @@ APPROVAL = "item/commandExecution/requestApproval"
 
 class Running:
     def __init__(self):
-        self.router = Router(Limits())
+        self.router = Router(Limits(), "sk-secret")
         self.machine = WorkspaceMachine(Input(None, "go"), (), lambda _: None)
         self.machine.start(self.router, "thread", "turn/start", {})
         self.feed("turn/started", {"turnId": None, "turn": {"id": "turn"}})
@@ -81,3 +81,9 @@ def test_a_request_that_cannot_be_shown_is_refused(turn):
     assert turn.feed("item/fileChange/requestApproval", {"itemId": "unannounced"}, id=1) == []
     assert isinstance(turn.machine.error, ProtocolError)
     assert [(frame["id"], "error" in frame) for frame in turn.answers()] == [(0, True), (1, True)]
+
+
+def test_a_warning_never_shows_the_key(turn):
+    assert turn.feed("warning", {"message": "no to sk-secret"}) == [
+        ServerWarning("no to [redacted]")
+    ]

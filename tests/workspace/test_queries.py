@@ -51,6 +51,12 @@ async def test_models_are_read_to_the_last_page_or_to_a_repeated_cursor():
         await queries.models(Replies({"data": [{}]}))
 
 
+async def test_a_time_that_no_calendar_has_is_a_protocol_error():
+    reply = {"rateLimits": {"primary": {"usedPercent": 1, "resetsAt": 10**15}}}
+    with pytest.raises(ProtocolError, match="rateLimits"):
+        await queries.rate_limits(Replies(reply))
+
+
 async def test_skills_are_enabled_distinct_and_sorted(open_here, home, folder):
     for root, name in (home, "zebra"), (home, "shared"), (folder, "shared"), (folder, "apple"):
         add_skill(root, name)

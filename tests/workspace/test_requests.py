@@ -1,3 +1,5 @@
+from types import MappingProxyType
+
 import pytest
 import trio
 
@@ -13,7 +15,7 @@ from tests.workspace.harness import (
     rest,
     until,
 )
-from trio_codex import InvalidInputError, Text, UnavailableError
+from trio_codex import InputTooLargeError, InvalidInputError, Text, UnavailableError
 from trio_codex.testing import Call, Pause
 from trio_codex.workspace import (
     Command,
@@ -68,6 +70,20 @@ async def test_a_command_that_is_not_approved_writes_nothing(conversation, model
     model.enqueue(escalated("touch unattended"), "could not")
     assert await conversation.run("go") == "could not"
     assert list(folder.iterdir()) == []
+
+
+async def test_an_approval_for_the_session_lasts_until_the_thread_is_unloaded(
+    workspace, conversation, model, folder
+):
+    model.enqueue(escalated("echo >> made"))
+    async with conversation.turn("go") as turn:
+        await turn.approve(await until(turn, CommandApproval), for_session=True)
+        await rest(turn)
+    for _ in "approved", "declined":
+        model.enqueue(escalated("echo >> made"))
+        async with await workspace.resume(conversation.thread_id) as resumed:
+            await resumed.run("again")
+        assert (folder / "made").read_text() == "\n\n"
 
 
 async def test_a_conversation_that_waits_holds_up_no_other(workspace, model, folder):
@@ -146,6 +162,8 @@ async def test_the_answer_to_a_question_that_did_not_block_is_a_steer(workspace,
         request = await until(turn, Questions)
         assert not request.blocking
         await model.wait_for_request(1)
+        with pytest.raises(InputTooLargeError):
+            await turn.answer(request, {"1": "y" * (1 << 20)})
         assert await turn.answer(request, {"1": "yes"})
         assert not await turn.answer(request, {"1": "no"})
         answered.set()
@@ -166,7 +184,9 @@ async def test_an_mcp_server_learns_what_became_of_its_form(open_here, model):
             assert (request.server, request.message) == ("forms", "How old are you?")
             with pytest.raises(InvalidInputError, match=r"does not fit the form: \$\.age"):
                 await turn.answer(request, {"age": "old"})
-            await turn.answer(request, {"age": 42})
+            with pytest.raises(InvalidInputError, match="must be a dict"):
+                await turn.answer(request, "42")
+            await turn.answer(request, MappingProxyType({"age": 42}))
             await rest(turn)
         assert "42" in last_output(model)
 

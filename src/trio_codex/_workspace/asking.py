@@ -1,13 +1,13 @@
 """Requests of ours whose params and results are plain JSON."""
 
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import msgspec
 
-from .._protocol.frames import encode, read_result
+from .._protocol.frames import read_result
 from .._servers.launch import Link
 from .._values.errors import CodexError, InvalidInputError, ProtocolError
 from .errors import thread_error
@@ -55,16 +55,23 @@ def check_thread_id(thread_id: str) -> str:
     """The id as Codex spells it."""
     try:
         return str(uuid.UUID(thread_id))
-    except (ValueError, *MISSHAPEN):
+    except MISSHAPEN:
         raise InvalidInputError(
             f"{thread_id!r} is not a thread id; pass a conversation's thread_id"
         ) from None
 
 
-def check_json(value: Json, what: str) -> Json:
-    """Return `value` if it can go on the wire. `what` names it in the error."""
+def check_json(value: object, what: str) -> dict[str, Any]:
+    """A plain copy of a mapping that can go on the wire. `what` names it in the error."""
+    if not isinstance(value, Mapping):
+        raise InvalidInputError(f"{what} must be a dict, not {type(value).__name__}")
     try:
-        encode(value)
-    except (TypeError, ValueError, RecursionError, msgspec.EncodeError) as error:
+        return msgspec.json.decode(msgspec.json.encode(value, enc_hook=_as_dict), type=dict)
+    except (TypeError, ValueError, RecursionError, msgspec.MsgspecError) as error:
         raise InvalidInputError(f"{what} cannot be sent as JSON: {error}") from None
-    return value
+
+
+def _as_dict(value: object) -> Json:
+    if not isinstance(value, Mapping):
+        raise TypeError(f"it holds a {type(value).__name__}")
+    return dict(value)

@@ -84,7 +84,7 @@ class WorkspaceConversation(trio.abc.AsyncResource):
     async def terminals(self) -> list[Terminal]:
         """The commands that run in the background. They end when the thread is unloaded.
 
-        Raises `CodexError` if Codex cannot say. Cancellation has no effect.
+        Raises `CodexError` if Codex cannot say. Cancellation only ends the wait.
         """
         self._state.check_open()
         return await queries.terminals(await self._state.loader.actor.connect(), self.thread_id)

@@ -91,7 +91,7 @@ def _read_known(method: str, params: Json) -> WorkspaceEvent | None:
             steps = tuple(PlanStep(step["step"], step["status"]) for step in params["plan"])
             return PlanUpdate(steps, params.get("explanation") or "")
         case "warning" | "guardianWarning":
-            return ServerWarning(params["message"])
+            return ServerWarning(str(params["message"]))
         case "configWarning" | "deprecationNotice":
             return ServerWarning(" ".join(filter(None, (params["summary"], params.get("details")))))
         case "model/rerouted":

@@ -10,7 +10,7 @@ from .._values.events import Text
 Json: TypeAlias = Mapping[str, Any]
 
 #: What reading JSON of an unexpected shape raises.
-MISSHAPEN = (LookupError, TypeError, AttributeError)
+MISSHAPEN = (LookupError, TypeError, AttributeError, ValueError, OverflowError)
 
 
 @attrs.frozen

@@ -1,5 +1,6 @@
 """The real binary in the user's own home and environment."""
 
+import math
 import os
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
@@ -35,20 +36,35 @@ _BOOKKEEPING = (
 
 
 def check_config(config: object) -> dict[str, Setting]:
-    if not (isinstance(config, Mapping) and _is_setting(config)):
+    settings = check_json(config, "config")
+    if not _is_setting(config):
         raise InvalidInputError(
             "config must map Codex's settings to text, numbers, booleans, lists or dicts, as in "
             '{"web_search": "disabled"}'
         )
-    return dict(check_json(dict(config), "the config"))
+    for name in settings:
+        # Codex cuts `-c` at the first "=", and its argument cannot hold a NUL.
+        if not name.strip() or "=" in name or not name.isprintable():
+            raise InvalidInputError(f"config has {name!r}, which cannot be the name of a setting")
+    return settings
 
 
 def _is_setting(value: object) -> bool:
     if isinstance(value, Mapping):
         return all(isinstance(key, str) and _is_setting(item) for key, item in value.items())
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return all(map(_is_setting, value))
-    return isinstance(value, str | int | float)
+    return isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value))
+
+
+def _with_defaults(config: Mapping[str, Setting]) -> dict[str, Setting]:
+    """They come last, since a table such as `features={...}` replaces what was set in it before."""
+    settings = dict(config)
+    for name, value in _DEFAULTS.items():
+        table, _, key = name.partition(".")
+        if not (isinstance(given := config.get(table), Mapping) and key in given):
+            settings.setdefault(name, value)
+    return settings
 
 
 @asynccontextmanager
@@ -64,7 +80,7 @@ async def launch(
     if env.get("CODEX_HOME"):
         # A relative one would be looked for in the workspace.
         env["CODEX_HOME"] = str(user_codex_home(env))
-    settings = {**_DEFAULTS, **config, **_REQUIRED, **server.account_settings()}
+    settings = {**_with_defaults(config), **_REQUIRED, **server.account_settings()}
     argv = [find_executable(server.executable), "app-server", *as_arguments(settings)]
     yield Launch(
         with_enough_descriptors(argv),

@@ -5,9 +5,10 @@ from typing import Any, ClassVar
 
 import msgspec
 
+from .._protocol.content import Handler
 from .._protocol.frames import Frame, RequestId, encode, read_params
 from .._protocol.record import Input
-from .._protocol.turn import Handler, Phase, TurnMachine
+from .._protocol.turn import Phase, TurnMachine
 from .._values.events import Retry
 from .._values.tools import DynamicTool
 from .._values.usage import Usage
@@ -92,7 +93,11 @@ class WorkspaceMachine(TurnMachine):
 
     def _on_unknown(self, frame: Frame, line: bytes) -> None:
         if frame.id is None and frame.method is not None:
-            self._emit(read_notification(frame.method, read_params(line, dict)))
+            event = read_notification(frame.method, read_params(line, dict))
+            if isinstance(event, ServerWarning):
+                # A warning about a failed connection quotes the provider's refusal.
+                event = ServerWarning(self._router.redact(event.message))
+            self._emit(event)
         else:
             self._drop(frame)
 

@@ -11,6 +11,22 @@ from .._values.tools import DynamicTool, distinct_tools
 Sandbox: TypeAlias = Literal["read-only", "workspace-write", "danger-full-access"]
 Approvals: TypeAlias = Literal["untrusted", "on-request", "never"]
 
+# Codex accepts a tool that is named like one of its own, and offers the model its own instead.
+_CODEX_TOOLS = (
+    "apply_patch",
+    "exec",
+    "list_mcp_resource_templates",
+    "list_mcp_resources",
+    "read_mcp_resource",
+    "request_permissions",
+    "request_user_input",
+    "request_user_input_async",
+    "update_plan",
+    "view_image",
+    "wait",
+    "write_stdin",
+)
+
 
 @attrs.frozen
 class WorkspaceProfile:
@@ -26,7 +42,8 @@ class WorkspaceProfile:
         approvals: when Codex asks: before it runs a command ("untrusted"), only when the model
             wants to leave the sandbox ("on-request"), or "never", which denies that.
 
-    Raises `InvalidInputError` for an empty name, invalid text, an unknown mode or duplicate tools.
+    Raises `InvalidInputError` for an empty name, invalid text, an unknown mode, or a tool that is
+    named like another or like one of Codex's.
     """
 
     model: str | None = None
@@ -47,6 +64,9 @@ class WorkspaceProfile:
         for field, modes in ("sandbox", get_args(Sandbox)), ("approvals", get_args(Approvals)):
             if (mode := getattr(self, field)) not in modes:
                 raise InvalidInputError(f"{field} must be one of {', '.join(modes)}, not {mode!r}")
+        for tool in self.tools:
+            if tool.name in _CODEX_TOOLS:
+                raise InvalidInputError(f"Codex has a tool {tool.name!r} of its own; rename yours")
 
 
 def check_profile(profile: object) -> WorkspaceProfile:

@@ -11,6 +11,7 @@ import attrs
 from .._values.errors import InvalidInputError
 from .._values.schemas import compile_schema
 from .._values.text import check_text
+from .asking import check_json
 from .items import FileEdit, Json
 
 
@@ -150,8 +151,9 @@ def answer(request: Questions | Elicitation, values: Mapping[str, Any]) -> Json:
             chosen = _check_answers(request, values)
             return {"answers": {id: {"answers": texts} for id, texts in chosen.items()}}
         case Elicitation():
-            _check_form(request, values)
-            return {"action": "accept", "content": values}
+            content = check_json(values, "the answer")
+            _check_form(request, content)
+            return {"action": "accept", "content": content}
     raise InvalidInputError(f"{type(request).__name__} takes no answer; approve or decline it")
 
 

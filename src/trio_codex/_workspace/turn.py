@@ -10,9 +10,9 @@ from .._conversation.images import Image, load_images
 from .._conversation.turn import Turn
 from .._protocol.frames import user_input
 from .._protocol.record import Input
+from .._values.text import check_prompt
 from .._values.usage import Usage
 from . import requests
-from .asking import check_json
 from .events import WorkspaceEvent
 from .items import Json
 from .loader import StoredThreadLoader
@@ -48,8 +48,7 @@ class WorkspaceTurn(Turn[WorkspaceEvent]):
     Codex waits on a request until it is approved, answered, declined or dismissed, from any task
     and at any time. Those still open when the turn is interrupted or left are declined.
 
-    The four methods return whether the request was still open. If one is cancelled, it still is.
-    They raise `InvalidInputError` for a request of the wrong kind.
+    The four methods return whether the request was still open.
     """
 
     _machine: WorkspaceMachine
@@ -61,36 +60,43 @@ class WorkspaceTurn(Turn[WorkspaceEvent]):
         self._resident: Resident | None = None
 
     async def approve(self, request: Approval, *, for_session: bool = False) -> bool:
-        """Grant it: once or, with `for_session`, for as long as the thread stays loaded."""
+        """Grant it: once or, with `for_session`, for as long as the thread stays loaded.
+
+        Raises `InvalidInputError` unless it is an approval. If this is cancelled, it stays open.
+        """
         return await self._resolve(request, requests.approval(request, for_session))
 
     async def answer(self, request: Questions | Elicitation, values: Mapping[str, Any]) -> bool:
         """Answer questions, by their ids, or fill in a form; `{}` accepts one without fields.
 
-        Raises `InvalidInputError` if `values` do not fit. Questions that do not block are answered
-        by a steer, and cancellation does not take that back. If the turn has ended by then, send
+        Questions that do not block are answered by a steer. If the turn has ended by then, send
         `request.as_text(values)` in the next one.
+
+        Raises `InvalidInputError` for an approval, or if `values` do not fit. If this is cancelled,
+        the request stays open, unless its steer has been sent.
         """
-        result = check_json(requests.answer(request, values), "the answer")
+        result = requests.answer(request, values)
         if isinstance(request, Questions) and not request.blocking:
-            await trio.lowlevel.checkpoint()
-            is_open = self._machine.resolve(request, result)
-            return is_open and await self.steer(request.as_text(values))
+            text = check_prompt(request.as_text(values), "the answer")
+            return await self._resolve(request, result) and await self.steer(text)
         return await self._resolve(request, result)
 
     async def decline(self, request: Request) -> bool:
-        """Say no. The model is told, and the turn goes on."""
+        """Say no. The model is told, and the turn goes on.
+
+        Raises `InvalidInputError` unless it is a request. If this is cancelled, it stays open.
+        """
         return await self._resolve(request, requests.refusal(request))
 
     async def dismiss(self, request: Request) -> bool:
-        """Close it without a choice. For a command or a file change, that interrupts the turn."""
-        result = requests.refusal(request, dismissed=True)
-        await trio.lowlevel.checkpoint()
-        was_open = self._machine.resolve(request, result)
+        """Close it without a choice. For a command or a file change, that interrupts the turn.
+
+        Raises `InvalidInputError` unless it is a request. If this is cancelled, it stays open.
+        """
+        was_open = await self._resolve(request, requests.refusal(request, dismissed=True))
         if was_open and isinstance(request, CommandApproval | FileChangeApproval):
             # Codex stops the turn anyway, which must not pass for a failure.
             self.interrupt()
-        self._flush()
         return was_open
 
     async def _resolve(self, request: Request, result: Json) -> bool:

@@ -44,7 +44,6 @@ class Workspace:
 
     Every method restarts a dead server. It raises `InvalidInputError` for what Codex or we refuse,
     `UnavailableError` if the server fails, and `trio.ClosedResourceError` after the block.
-    Cancellation ends the wait; what Codex was asked to do may be done all the same.
     """
 
     def __init__(
@@ -76,7 +75,11 @@ class Workspace:
         return list(self._warnings)
 
     async def start(self, profile: WorkspaceProfile | None = None) -> WorkspaceConversation:
-        """A conversation on a new thread. It can be resumed at once, and is listed after a turn."""
+        """A conversation on a new thread. It can be resumed at once, and is listed after a turn.
+
+        Raises `InvalidInputError` for a profile that is refused. If this is cancelled, the thread
+        is unloaded and never listed.
+        """
         return WorkspaceConversation(self._loader, await self._loader.start(self._choose(profile)))
 
     async def resume(
@@ -88,12 +91,14 @@ class Workspace:
     ) -> WorkspaceConversation:
         """A conversation that goes on from a stored thread, in this workspace's folder.
 
+        If this is cancelled, the thread stays stored and may have been unloaded.
+
         Raises:
             ThreadGoneError: unless `fresh_if_gone` asks for a new thread in that case. The
                 conversation's `replaces` then says so.
             ThreadHeldError: another process has the thread.
             InvalidInputError: the thread was made with another provider.
-            trio.BusyResourceError: the thread is in a turn here.
+            trio.BusyResourceError: the thread is in a turn here, or is being resumed or archived.
         """
         loader, thread_id, profile = self._loader, check_thread_id(thread_id), self._choose(profile)
         try:
@@ -109,7 +114,8 @@ class Workspace:
     ) -> WorkspaceConversation:
         """A conversation on a new thread that has a stored one's history so far.
 
-        That one may be in use, or of another provider. Raises `ThreadGoneError`.
+        That one may be in use, or of another provider. Raises `ThreadGoneError`. If this is
+        cancelled, the copy may be stored all the same.
         """
         resident = await self._loader.fork(check_thread_id(thread_id), self._choose(profile))
         return WorkspaceConversation(self._loader, resident)
@@ -117,7 +123,10 @@ class Workspace:
     async def threads(
         self, *, archived: bool = False, cursor: str | None = None, limit: int = 50
     ) -> Page[StoredThread]:
-        """This folder's threads, or its archived ones: the most recently used first."""
+        """This folder's threads, or its archived ones: the most recently used first.
+
+        Raises `InvalidInputError` for a bad cursor or limit. Cancellation only ends the wait.
+        """
         params = {"cwd": self._loader.path, "archived": bool(archived)}
         params |= queries.page_params(cursor, limit)
         return await queries.threads(await self._connect(), params)
@@ -130,14 +139,21 @@ class Workspace:
         cursor: str | None = None,
         limit: int = 50,
     ) -> Page[StoredItem]:
-        """A thread's history, without loading the thread. Raises `ThreadGoneError`."""
+        """A thread's history, without loading the thread, which may be archived.
+
+        Raises `ThreadGoneError`, or `InvalidInputError` for a bad cursor or limit. Cancellation
+        only ends the wait.
+        """
         thread_id = check_thread_id(thread_id)
         direction = "desc" if newest_first else "asc"
         params = {"sortDirection": direction, **queries.page_params(cursor, limit)}
         return await queries.items(await self._connect(), thread_id, params)
 
     async def set_title(self, thread_id: str, title: str) -> bool:
-        """Name a thread, and say whether Codex did. A refusal is logged, not raised."""
+        """Name a thread, and say whether Codex did. A refusal is logged, not raised.
+
+        Raises `UnavailableError` if the server dies. If this is cancelled, the title may be set.
+        """
         thread_id, title = check_thread_id(thread_id), check_text(title, "the title")
         connection = await self._connect()
         try:
@@ -149,36 +165,53 @@ class Workspace:
         return True
 
     async def archive(self, thread_id: str) -> None:
-        """Unload a thread and put it away. Raises as `resume` does."""
+        """Unload a thread and put it away.
+
+        Raises `ThreadGoneError`, `ThreadHeldError` and `trio.BusyResourceError` as `resume` does.
+        If this is cancelled, the thread may be archived all the same.
+        """
         thread_id = check_thread_id(thread_id)
         with self._loader.claiming(thread_id):
             await ask_about(await self._connect(), "thread/archive", thread_id)
             self._loader.evict(thread_id)
 
     async def models(self) -> list[ModelInfo]:
-        """The models that Codex offers the user, in its order."""
+        """The models that Codex offers the user, in its order.
+
+        Raises `CodexError` if Codex cannot say. Cancellation only ends the wait.
+        """
         return await queries.models(await self._connect())
 
     async def skills(self) -> list[Skill]:
-        """The enabled skills, one of each name, sorted by name."""
+        """The enabled skills, one of each name, sorted by name.
+
+        Raises `CodexError` if Codex cannot say. Cancellation only ends the wait.
+        """
         return await queries.skills(await self._connect(), self._loader.path)
 
     async def account(self) -> Account | None:
-        """Who is logged in, or `None` with a provider that needs nobody."""
+        """Who is logged in, or `None` with a provider that needs nobody.
+
+        Raises `CodexError` if Codex cannot say. Cancellation only ends the wait.
+        """
         return await queries.account(await self._connect())
 
     async def rate_limits(self) -> list[RateLimit]:
-        """The plan's limits. Raises `AuthenticationError` without a ChatGPT login."""
+        """The plan's limits.
+
+        Raises `AuthenticationError` without a ChatGPT login. Cancellation only ends the wait.
+        """
         return await queries.rate_limits(await self._connect())
 
     async def request(self, method: str, params: Mapping[str, Any] | None) -> Any:
         """Send any request of the app-server's protocol, and return its result as plain JSON.
 
-        No sandbox or approval stands in its way, and a turn started so has no events.
+        No sandbox or approval stands in its way, and a turn started so has no events. Raises
+        `InvalidInputError` if Codex refuses it. Cancellation does not take it back.
         """
         check_text(method, "the method")
         if params is not None:
-            check_json(params, "the params")
+            params = check_json(params, "the params")
         connection = await self._connect()
         return msgspec.json.decode(await connection.request(method, params))
 
@@ -224,9 +257,12 @@ async def open_workspace(
     check_profile(profile)
     if not isinstance(server, Codex):
         raise InvalidInputError("a workspace's server must be a Codex, as in Codex(provider)")
+    if not isinstance(limits, Limits):
+        raise InvalidInputError(f"limits must be a Limits, not {type(limits).__name__}")
+    settings = {} if config is None else check_config(config)
     warnings: deque[ServerWarning] = deque(maxlen=_WARNINGS_KEPT)
     on_stray = functools.partial(_keep_warning, warnings)
-    launcher = functools.partial(launch, server, folder, check_config(config or {}), on_stray)
+    launcher = functools.partial(launch, server, folder, settings, on_stray)
     cache = ThreadCache(limits.max_loaded_threads)
     instructions = InstructionStore(user_codex_home(server.env))
     async with open_actor(launcher, limits, on_end=cache.clear) as actor:
