@@ -3,7 +3,7 @@ import pytest
 import trio
 import trio.testing
 
-from tests.support import PROFILE, wait_until_server_holds
+from tests.support import PROFILE, eventually, wait_until_server_holds
 from trio_codex import (
     InvalidInputError,
     ReasoningDelta,
@@ -15,8 +15,10 @@ from trio_codex import (
 )
 from trio_codex.testing import Call, HttpError, Pause, Say, Think, Tokens
 
+ANSWER = ToolResult(True, "42")
 
-async def run(conversation, prompt, result=ToolResult(True, "42"), **options):
+
+async def run(conversation, prompt, result=ANSWER, **options):
     events = []
     async with conversation.turn(prompt, **options) as turn:
         async for event in turn:
@@ -146,3 +148,29 @@ async def test_codex_never_compacts_a_conversation(model, adapter):
     await run(conversation, "first")
     await run(conversation, "second")
     assert [text for _, text in model.requests[1].messages] == ["first", "one", "second"]
+
+
+async def test_a_result_of_the_wrong_type_is_refused_where_it_is_given(model, adapter):
+    model.enqueue(Call("lookup"))
+    async with adapter.conversation("c").turn("go") as turn:
+        call = await next_call(turn)
+        with pytest.raises(InvalidInputError, match="must be a ToolResult"):
+            await turn.respond(call, "ok")
+        with pytest.raises(InvalidInputError, match="must be a ToolResult"):
+            await turn.drain(None)
+        with pytest.raises(InvalidInputError, match="must be a ToolResult"):
+            turn.commit([call], "ok")
+        with pytest.raises(InvalidInputError, match="must be a ToolCall"):
+            await turn.respond(call.call_id, ToolResult(True, "ok"))
+        await turn.drain(ToolResult(True, "ok"))
+    assert model.requests[1].items[-1]["output"] == "ok"
+
+
+async def test_an_interrupt_keeps_what_was_committed_before_it_was_read(model, adapter):
+    model.enqueue([Say(text="kept"), Pause()])
+    conversation = adapter.conversation("c")
+    async with conversation.turn("go") as turn:
+        await eventually(lambda: turn.output)
+        turn.commit(turn.output, ToolResult(True, "ok"))
+        turn.interrupt()
+    assert conversation.snapshot().turns[0].messages == [("user", "go"), ("assistant", "kept")]

@@ -1,7 +1,16 @@
+import json
+
 import pytest
 
 from tests.protocol import harness as h
-from trio_codex import LimitExceededError, Limits, ProtocolError, UnavailableError
+from trio_codex import (
+    LimitExceededError,
+    Limits,
+    ProtocolError,
+    ToolResult,
+    UnavailableError,
+    Usage,
+)
 from trio_codex._protocol.router import Router
 from trio_codex._protocol.turn import Outcome
 
@@ -108,3 +117,34 @@ def test_a_start_is_rejected_only_if_it_was_never_written(flushed, outcome):
         h.written(router)
     router.close(UnavailableError("gone"))
     assert machine.outcome is outcome
+
+
+def test_an_interrupt_keeps_the_seen_text_of_a_message_that_moved():
+    router, machine = h.start_turn()
+    router.receive(h.started() + h.delta("seen", "m") + h.delta(" unseen", "m"))
+    router.receive(h.raw(type="reasoning") + h.message("seen unseen", "m"))
+    machine.next_event()
+    machine.interrupt()
+    assert h.plain(machine) == ["seen"]
+
+
+def test_a_message_that_is_reported_in_both_forms_counts_once():
+    router, machine = h.start_turn()
+    both = h.notice("item/completed", item={"type": "agentMessage", "id": "m", "text": "hi"})
+    router.receive(h.started() + both + h.message("hi", "m") + h.completed())
+    assert h.plain(machine) == ["hi"]
+
+
+def test_every_committed_call_has_an_output_even_if_the_server_recorded_none():
+    router, machine = h.start_turn()
+    machine.answer_all(ToolResult(True, "ok"))
+    router.receive(h.started() + h.raw_call("c", "{}") + h.call(0, "c", {}) + h.completed())
+    machine.commit_output()
+    assert json.loads(machine.committed_items()[-1])["output"] == "ok"
+    assert machine.usage == Usage(rounds=1, unreported_rounds=1)
+
+
+def test_a_start_that_names_no_turn_fails_at_once():
+    router, machine = h.start_turn()
+    router.receive(h.line(id=1, result={}))
+    assert type(machine.error) is ProtocolError

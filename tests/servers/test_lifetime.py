@@ -113,6 +113,7 @@ async def test_a_server_that_dies_at_start_up_leaves_its_stderr(tmp_path, nothin
             pass
     assert "bad day" in caught.value.diagnostics
     assert "bad day" not in str(caught.value)
+    assert "bad day" in caught.value.__notes__[0]
 
 
 async def test_an_executable_that_is_not_codex_is_named(tmp_path, nothing_is_left):

@@ -86,3 +86,10 @@ async def test_an_image_that_only_codex_cannot_decode_fails_the_turn(model, adap
     model.enqueue(Pause())
     with pytest.raises(InvalidInputError, match="cannot decode an image"):
         await Shim(adapter, "chat", PlainCodec()).infer(images=[broken])
+
+
+async def test_a_codec_class_and_a_plain_callback_are_named(adapter):
+    with pytest.raises(InvalidInputError, match=r"such as JsonCodec\(\)"):
+        Shim(adapter, "chat", PlainCodec)
+    with pytest.raises(InvalidInputError, match="on_event must be an async function"):
+        await Shim(adapter, "chat", PlainCodec()).infer("go", on_event=lambda event: None)

@@ -13,7 +13,7 @@ from trio_codex import (
     TurnFailedError,
     UnavailableError,
 )
-from trio_codex.testing import Call, CloseStdin, HttpError, Pause, Say
+from trio_codex.testing import Call, CloseStdin, HttpError, Pause, Say, Stderr, Tokens
 
 
 async def test_cancellation_at_every_checkpoint_poisons_and_interrupts_that_shim_alone(
@@ -128,3 +128,16 @@ async def test_overlapping_infers_are_busy_and_poison_nothing(model, adapter):
             await shim.infer("second")
         finish.set()
     assert (await shim.infer()).text == "kept"
+
+
+async def test_a_round_that_is_reported_just_after_a_failure_is_counted():
+    async def launch(wave):
+        raise KeyError
+
+    # The server reads nothing more until its write to stderr is over, and then ends the round.
+    async with open_fake([[Call("lookup"), Stderr(1 << 20), Tokens(1000, 50)]]) as (adapter, _):
+        shim = Shim(adapter, "chat", PlainCodec(), launch=launch)
+        with pytest.raises(KeyError):
+            await shim.infer("go")
+        await eventually(lambda: shim.usage.rounds)
+    assert (shim.usage.input_tokens, shim.usage.rounds) == (1000, 1)

@@ -4,9 +4,11 @@ from trio_codex import (
     Codex,
     DynamicTool,
     InvalidInputError,
+    JsonCodec,
     Limits,
     Profile,
     Provider,
+    Snapshot,
     Subprocess,
     ToolResult,
 )
@@ -41,6 +43,13 @@ def with_schema(schema):
         (lambda: Profile("m", tools=[TOOL, TOOL]), "duplicate tool name 't'"),
         (lambda: Profile("m", tools=TOOL), "list of DynamicTool"),
         (lambda: Profile("m", tools=[OBJECT]), "must be a DynamicTool"),
+        (lambda: with_schema({"$ref": "#/parts/a", "parts": {"a": {"$ref": "#/b"}}}), "'#/b'"),
+        (lambda: with_schema({"$ref": "#/parts/a", "parts": {"a": {"pattern": "("}}}), "regex"),
+        (lambda: Codex(env={"PORT": 1}), "env must map names to text"),
+        (lambda: Subprocess(["x"], env={"A=": ""}), "env must map names to text"),
+        (lambda: Subprocess(["x", 1]), "list of words"),
+        (lambda: Subprocess(["x"], cwd="/no/folder"), "is not a folder"),
+        (lambda: JsonCodec.result_box({"text": "hi"}, 1), "belongs to a call"),
         (lambda: Profile(""), "name is empty"),
         (lambda: Profile("m", "\ud800"), "instructions has a lone surrogate"),
         (lambda: Profile("m", web_search=True), "low, medium or high"),
@@ -78,6 +87,7 @@ def test_a_tool_keeps_the_schema_that_it_was_built_with():
         ({"format": "date-time"}, "2026-01-02T03:04:05Z", "yesterday"),
         ({"format": "uri"}, "https://example.com/a", "no uri"),
         ({"pattern": "^a+$"}, "aa", "ab"),
+        ({"uniqueItems": True}, [1, True, [1], [True], {"a": 0}], [{"a": [1]}, {"a": [1.0]}]),
         ({"maxLength": 2}, "😀😀", "abc"),
         ({"$ref": "#/$defs/even"}, 2, 3),
     ],
@@ -97,7 +107,18 @@ def test_an_objection_is_short_however_long_the_value():
 
 @pytest.mark.parametrize(
     ("schema", "value"),
-    [({"properties": {"a": {"multipleOf": 0.3}}}, 10**400), ({"allOf": [{"$ref": "#"}]}, 1)],
+    [
+        ({"properties": {"a": {"multipleOf": 0.3}}}, 10**400),
+        ({"allOf": [{"$ref": "#"}]}, 1),
+        ({"properties": {"a": {"format": "regex"}}}, "(?a)(?u)x"),
+    ],
 )
 def test_a_value_that_cannot_be_checked_is_refused_and_crashes_nothing(schema, value):
     assert "cannot be checked" in with_schema(schema).objection({"a": value})
+
+
+@pytest.mark.parametrize("damage", [b"\xe4", b"\\ud800"])
+def test_a_snapshot_cannot_carry_bytes_that_would_end_or_silence_the_server(damage):
+    data = Snapshot.from_messages([("user", "hi")]).to_json().encode()
+    with pytest.raises(InvalidInputError, match="damaged"):
+        Snapshot.from_json(data.replace(b'"role"', b'"unread":"%b and more","role"' % damage))

@@ -80,6 +80,7 @@ DAMAGE = {
     "an item that is no object": lambda d: d["turns"][0]["items"].append("text"),
     "an item without a type": lambda d: first_item(d, "message").pop("type"),
     "a message without content": lambda d: first_item(d, "message").pop("content"),
+    "an unknown kind": lambda d: first_item(d, "reasoning").update(type="reasoninh"),
     "an unknown role": lambda d: first_item(d, "message").update(role="usr"),
     "a call without a name": lambda d: first_item(d, "function_call").pop("name"),
     "a call with a mangled type": lambda d: first_item(d, "function_call").update(type="fun"),

@@ -3,7 +3,7 @@
 import copy
 import logging
 import math
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 import attrs
@@ -11,9 +11,11 @@ import trio
 
 from .._nursery import open_hidden_nursery
 from .._servers.launch import Launcher
+from .._values.arguments import check_type
 from .._values.errors import CodexError, UnavailableError
 from .._values.limits import Limits
 from .connection import Connection, closed_error, open_connection
+from .threads import ThreadCache
 
 log = logging.getLogger("trio_codex")
 
@@ -29,15 +31,13 @@ class _Start:
 
 
 class Actor:
-    def __init__(
-        self, nursery: trio.Nursery, launcher: Launcher, limits: Limits, on_end: Callable[[], None]
-    ) -> None:
+    def __init__(self, nursery: trio.Nursery, launcher: Launcher, limits: Limits) -> None:
         self.limits = limits
+        self.cache = ThreadCache(limits.max_loaded_threads)
         self.closed = False
         self.restarts = 0
         self._nursery = nursery
         self._launcher = launcher
-        self._on_end = on_end
         self._connection: Connection | None = None
         self._start: _Start | None = None
         self._started_at = 0.0
@@ -73,6 +73,7 @@ class Actor:
 
     def close(self) -> None:
         self.closed = True
+        self.cache.close()
         if self._connection:
             self._connection.close(closed_error())
         if self._start:
@@ -88,6 +89,10 @@ class Actor:
             if not start.done.is_set():
                 plain = UnavailableError(f"cannot prepare the Codex server: {cause}")
                 error = cause if isinstance(cause, CodexError) else plain
+                if isinstance(error, UnavailableError) and error.diagnostics:
+                    # Why a server did not start is in its stderr, so a traceback should show that.
+                    last_words = "\n".join(error.diagnostics.splitlines()[-5:])
+                    error.add_note(f"The server's stderr ends with:\n{last_words}")
                 self._back_off(error)
                 self._finish_start(start, error)
         except trio.ClosedResourceError:
@@ -125,7 +130,7 @@ class Actor:
     def _on_connection_end(self, connection: Connection) -> None:
         if connection is not self._connection:
             return
-        self._on_end()
+        self.cache.clear()
         if isinstance(connection.failure, CodexError):
             log.warning("lost process %d: %s", connection.pid, connection.failure)
             age = trio.current_time() - self._started_at
@@ -152,12 +157,11 @@ class Actor:
 
 
 @asynccontextmanager
-async def open_actor(
-    launcher: Launcher, limits: Limits, on_end: Callable[[], None] = lambda: None
-) -> AsyncIterator[Actor]:
-    """Start the server. `on_end` is called whenever a connection that has served ends."""
+async def open_actor(launcher: Launcher, limits: Limits) -> AsyncIterator[Actor]:
+    """Start the server, and end it with the block."""
+    check_type(limits, Limits, "limits")
     async with open_hidden_nursery() as nursery:
-        actor = Actor(nursery, launcher, limits, on_end)
+        actor = Actor(nursery, launcher, limits)
         try:
             await actor.connect()
             yield actor

@@ -3,20 +3,16 @@
 This one mechanism serves first use, recovery, eviction, crashes and restored snapshots.
 """
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 
 import attrs
-import msgspec
 
-from .._protocol.frames import AboutThread, read_result
 from .._protocol.threads import injection_pieces, thread_params
-from .._values.errors import ProtocolError
 from .._values.profile import Profile
 from .._values.snapshot import CommittedTurn
 from .actor import Actor
 from .connection import Connection
-from .threads import Thread, ThreadCache, unload
+from .threads import Thread, load, unload
 
 
 @attrs.frozen
@@ -30,38 +26,34 @@ class Lease:
 @attrs.define
 class ThreadLoader:
     actor: Actor
-    cache: ThreadCache
     reinjections: int = 0
 
     async def lease(
         self, thread: Thread | None, profile: Profile, turns: Sequence[CommittedTurn]
     ) -> Lease:
         """Pin `thread` if it is still loaded, or else a new one that holds `turns`."""
-        connection = await self.cache.pin(thread)
+        connection = await self.actor.cache.pin(thread)
         if thread and connection:
             return Lease(thread, connection)
         try:
             return await self._load(await self.actor.connect(), profile, turns)
         except BaseException:
-            self.cache.unpin()
+            self.actor.cache.unpin()
             raise
 
-    def release(self, lease: Lease, *, keep: bool) -> None:
+    def release(self, lease: Lease, *, keep: bool, then: Callable[[], None]) -> None:
+        """`then` is called when the turn can get no more frames."""
         if keep:
-            self.cache.keep(lease.thread, lease.connection)
+            self.actor.cache.keep(lease.thread, lease.connection)
+            then()
         else:
-            unload(lease.connection, lease.thread.id)
-        self.cache.unpin()
+            unload(lease.connection, lease.thread.id, then)
+        self.actor.cache.unpin()
 
     async def _load(
         self, connection: Connection, profile: Profile, turns: Sequence[CommittedTurn]
     ) -> Lease:
-        def undo(result: msgspec.Raw) -> None:
-            with suppress(ProtocolError):
-                unload(connection, read_result(result, AboutThread).thread.id)
-
-        result = await connection.request("thread/start", thread_params(profile), undo)
-        thread = Thread(read_result(result, AboutThread).thread.id)
+        thread = Thread(await load(connection, "thread/start", thread_params(profile)))
         try:
             for piece in injection_pieces(item for turn in turns for item in turn.items):
                 params = {"threadId": thread.id, "items": piece}

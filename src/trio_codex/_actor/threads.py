@@ -1,10 +1,15 @@
 """The cache of loaded threads."""
 
 from collections import OrderedDict
+from collections.abc import Callable
+from contextlib import suppress
 
 import attrs
+import msgspec
 import trio
 
+from .._protocol.frames import AboutThread, read_result
+from .._values.errors import ProtocolError
 from .connection import Connection
 
 
@@ -15,10 +20,23 @@ class Thread:
     id: str
 
 
-def unload(connection: Connection, thread_id: str) -> None:
+async def load(connection: Connection, method: str, params: object) -> str:
+    """The id of the thread that the request loads. If this is cancelled, it is unloaded again."""
+
+    def undo(result: msgspec.Raw) -> None:
+        with suppress(ProtocolError):
+            unload(connection, read_result(result, AboutThread).thread.id)
+
+    return read_result(await connection.request(method, params, undo), AboutThread).thread.id
+
+
+def unload(connection: Connection, thread_id: str, then: Callable[[], None] = lambda: None) -> None:
+    """`then` is called when no more frames of the thread can come."""
     if connection.failure is None:
-        connection.router.request("thread/unsubscribe", {"threadId": thread_id})
+        connection.router.request("thread/unsubscribe", {"threadId": thread_id}, lambda _: then())
         connection.flush()
+    else:
+        then()
 
 
 class ThreadCache:

@@ -9,7 +9,6 @@ import attrs
 
 from .._actor.actor import open_actor
 from .._actor.loader import ThreadLoader
-from .._actor.threads import ThreadCache
 from .._servers.codex import Codex
 from .._servers.model_request import ModelRequest
 from .._servers.subprocess import Subprocess
@@ -85,7 +84,7 @@ class Adapter:
 
     def statistics(self) -> Statistics:
         """The counters at this moment."""
-        loader, cache = self._loader, self._loader.cache
+        loader, cache = self._loader, self._loader.actor.cache
         return Statistics(
             loaded_threads=cache.loaded,
             active_turns=cache.pinned,
@@ -119,10 +118,5 @@ async def open_adapter(
         raise InvalidInputError(
             "the server must be a Codex, as in Codex(provider), or a Subprocess"
         )
-    cache = ThreadCache(limits.max_loaded_threads)
-    launcher = functools.partial(server.launch, profile, limits)
-    async with open_actor(launcher, limits, on_end=cache.clear) as actor:
-        try:
-            yield Adapter(ThreadLoader(actor, cache), profile)
-        finally:
-            cache.close()
+    async with open_actor(functools.partial(server.launch, profile, limits), limits) as actor:
+        yield Adapter(ThreadLoader(actor), profile)

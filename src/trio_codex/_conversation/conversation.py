@@ -12,6 +12,7 @@ from .._actor.threads import Thread
 from .._protocol.chat import ChatMachine
 from .._protocol.frames import user_input
 from .._protocol.record import Input
+from .._values.arguments import check_type
 from .._values.errors import InvalidInputError
 from .._values.events import Event, Text, ToolCall, ToolResult
 from .._values.profile import Profile
@@ -19,7 +20,7 @@ from .._values.schemas import compile_schema
 from .._values.snapshot import CommittedTurn, Snapshot
 from .._values.text import check_prompt
 from .._values.usage import Usage
-from .images import Image, image_list, load_images
+from .images import Image, image_list
 from .turn import Turn
 
 log = logging.getLogger("trio_codex")
@@ -36,6 +37,8 @@ class _State:
     usage: Usage
     thread: Thread | None = None
     turn: "ConversationTurn | None" = None
+    #: Turns whose usage is not yet in `usage`, since the server may still report a round of them.
+    unsettled: list[ChatMachine] = attrs.Factory(list)
     closed: bool = False
 
     def check_open(self) -> None:
@@ -73,8 +76,7 @@ class Conversation(trio.abc.AsyncResource):
     @property
     def usage(self) -> Usage:
         """Every round that was reported, in failed and abandoned turns too."""
-        turn = self._state.turn
-        return self._state.usage + turn.usage if turn else self._state.usage
+        return sum((machine.usage for machine in self._state.unsettled), self._state.usage)
 
     def turn(
         self,
@@ -102,7 +104,7 @@ class Conversation(trio.abc.AsyncResource):
     def snapshot(self) -> Snapshot:
         """What is committed, at any time. Pending boxes of the first snapshot are passed on."""
         state = self._state
-        running = state.turn.committed_part() if state.turn else []
+        running = state.turn._committed_part() if state.turn else []
         return Snapshot([*state.turns, *running], self.usage, self._pending)
 
     def close(self) -> None:
@@ -112,7 +114,7 @@ class Conversation(trio.abc.AsyncResource):
         if state.turn:
             state.turn.abort(trio.ClosedResourceError(f"the conversation {self.key!r} was closed"))
         if state.thread:
-            state.loader.cache.discard(state.thread)
+            state.loader.actor.cache.discard(state.thread)
 
     async def aclose(self) -> None:
         """`close`, and a checkpoint. It closes even if it is cancelled."""
@@ -132,9 +134,9 @@ class ConversationTurn(Turn[Event]):
     def __init__(
         self, state: _State, text: str, images: list[Image], options: dict[str, Any]
     ) -> None:
-        super().__init__(ChatMachine(Input(None, text), state.profile))
+        machine = ChatMachine(Input(None, text), state.profile)
+        super().__init__(machine, images, state.loader.actor.limits)
         self._state = state
-        self._images = images
         self._options = options
         self._lease: Lease | None = None
 
@@ -161,9 +163,9 @@ class ConversationTurn(Turn[Event]):
         """
         if self._state.turn is not self:
             raise trio.ClosedResourceError("a turn commits only inside its `async with` block")
-        self._machine.commit(events, result)
+        self._machine.commit(events, check_type(result, ToolResult, "the result"))
 
-    def committed_part(self) -> list[CommittedTurn]:
+    def _committed_part(self) -> list[CommittedTurn]:
         """This turn as the history has it: one `CommittedTurn`, or none."""
         return [CommittedTurn(tuple(self._machine.committed_items()))] if self.committed else []
 
@@ -173,7 +175,7 @@ class ConversationTurn(Turn[Event]):
         The actor gives the answers as it reads the calls, which is the fastest way through a burst.
         Raises as iteration does. If it is cancelled, the answers go on until the block is left.
         """
-        self._machine.answer_all(result)
+        self._machine.answer_all(check_type(result, ToolResult, "the result"))
         self._flush()
         await self._wait()
         self._finish()
@@ -184,11 +186,7 @@ class ConversationTurn(Turn[Event]):
         if state.turn is not None:
             raise trio.BusyResourceError(f"the conversation {state.key!r} is in a turn already")
         state.turn = self
-
-    async def _prepare(self) -> None:
-        if self._images:
-            limit = self._state.loader.actor.limits.max_frame_bytes
-            self._machine.record.prompt.image_urls = await load_images(self._images, limit)
+        state.unsettled.append(self._machine)
 
     async def _start(self) -> None:
         state, prompt = self._state, self._machine.record.prompt
@@ -206,14 +204,21 @@ class ConversationTurn(Turn[Event]):
         state, machine = self._state, self._machine
         if commit:
             machine.commit_output()
-        state.turns += self.committed_part()
-        state.usage += machine.usage
+        state.turns += self._committed_part()
         state.turn = None
-        machine.detach()
+
+        def settle() -> None:
+            machine.detach()
+            state.unsettled.remove(machine)
+            state.usage += machine.usage
+
         if self._lease:
-            state.loader.release(self._lease, keep=machine.matches_thread() and not state.closed)
-        elif state.thread and self.committed:
-            state.loader.cache.discard(state.thread)
+            keep = machine.matches_thread() and not state.closed
+            state.loader.release(self._lease, keep=keep, then=settle)
+        else:
+            settle()
+            if state.thread and self.committed:
+                state.loader.actor.cache.discard(state.thread)
         if not commit:
             # An error's message can quote the prompt.
             state.log(logging.INFO, "a turn ended early (%s)", type(machine.error).__name__)

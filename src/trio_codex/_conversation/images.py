@@ -17,7 +17,7 @@ _FORMATS = ("PNG", "JPEG", "GIF", "WEBP")
 
 
 def image_list(images: Iterable[Image]) -> list[Image]:
-    if isinstance(images, bytes | str | os.PathLike):
+    if isinstance(images, bytes | str) or not isinstance(images, Iterable):
         raise InvalidInputError("images must be a list; put a single image in one")
     return list(images)
 

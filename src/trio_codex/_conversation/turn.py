@@ -10,10 +10,13 @@ import trio
 from .._actor.connection import Connection
 from .._protocol.record import Message
 from .._protocol.turn import Outcome, Phase, TurnMachine
-from .._values.errors import CodexError, InvalidInputError
+from .._values.arguments import check_type
+from .._values.errors import CodexError
 from .._values.events import ToolCall, ToolResult
+from .._values.limits import Limits
 from .._values.text import check_prompt
 from .._values.usage import Usage
+from .images import Image, load_images
 
 E = TypeVar("E", covariant=True)
 
@@ -32,8 +35,10 @@ class Turn(abc.ABC, Generic[E]):
     that have already arrived, only every 64th step lets other tasks run.
     """
 
-    def __init__(self, machine: TurnMachine) -> None:
+    def __init__(self, machine: TurnMachine, images: list[Image], limits: Limits) -> None:
         self._machine = machine
+        self._images = images
+        self._limits = limits
         self._connection: Connection | None = None
         self._opening: trio.CancelScope | None = None
         self._waiting = False
@@ -81,7 +86,9 @@ class Turn(abc.ABC, Generic[E]):
         self._opening = trio.CancelScope()
         self._claim()
         try:
-            await self._prepare()
+            # An interrupt commits the prompt, so it must not cut the loading of its images.
+            urls = await load_images(self._images, self._limits.max_frame_bytes)
+            self._machine.record.prompt.image_urls = urls
             with self._opening:
                 if self._machine.outcome is None:
                     await self._start()
@@ -126,11 +133,10 @@ class Turn(abc.ABC, Generic[E]):
 
     def respond_nowait(self, calls: Iterable[ToolCall], result: ToolResult) -> None:
         """Give several calls the same answer, in one write. Raises as `respond` does."""
-        if not isinstance(result, ToolResult):
-            raise InvalidInputError(f"answer with a ToolResult, not {type(result).__name__}")
+        check_type(result, ToolResult, "the result")
         try:
             for call in calls:
-                self._machine.calls.answer(call, result)
+                self._machine.calls.answer(check_type(call, ToolCall, "the call"), result)
         finally:
             self._flush()
 
@@ -140,6 +146,7 @@ class Turn(abc.ABC, Generic[E]):
         Raises `InvalidInputError` for text that could not be a prompt. Cancellation stops the
         wait for the server's verdict, and does not take the text back.
         """
+        self._check_entered()
         verdicts: list[bool] = []
         decided = trio.Event()
 
@@ -167,10 +174,6 @@ class Turn(abc.ABC, Generic[E]):
         """Take the conversation, or raise. If this returns, `_release` is called once."""
 
     @abc.abstractmethod
-    async def _prepare(self) -> None:
-        """Finish checking the input. An interrupt waits for this."""
-
-    @abc.abstractmethod
     async def _start(self) -> None:
         """Get a thread, set `_connection` and start the machine. An interrupt cancels this."""
 
@@ -185,6 +188,10 @@ class Turn(abc.ABC, Generic[E]):
         self._release(commit)
         self._flush()
 
+    def _check_entered(self) -> None:
+        if self._opening is None:
+            raise RuntimeError("enter the turn first: `async with conversation.turn(...) as turn`")
+
     def _stop_opening(self) -> None:
         if self._opening and self._machine.phase is Phase.UNSENT:
             self._opening.cancel()
@@ -193,8 +200,7 @@ class Turn(abc.ABC, Generic[E]):
     async def _wait(self) -> None:
         """A checkpoint, after which there is an event or an outcome."""
         machine = self._machine
-        if self._opening is None:
-            raise RuntimeError("enter the turn first: `async with conversation.turn(...) as turn`")
+        self._check_entered()
         if self._waiting:
             raise trio.BusyResourceError("another task is waiting for this turn's events")
         self._waiting = True

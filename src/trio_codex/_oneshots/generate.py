@@ -9,6 +9,7 @@ import msgspec
 
 from .._conversation.adapter import Adapter
 from .._conversation.images import Image
+from .._values.arguments import awaitable
 from .._values.errors import InvalidOutputError
 from .._values.events import OnEvent, Text, ToolResult
 from .._values.profile import Profile
@@ -94,7 +95,7 @@ async def generate(
                 await turn.drain(_NO_TOOLS)
             else:
                 async for event in turn:
-                    await on_event(event)
+                    await awaitable(on_event(event), "on_event")
         text = _final_text([item for item in turn.output if isinstance(item, Text)])
         value = None if schema is None else _parse(text, schema)
         value = value if cls is None else structure(value, cls)

@@ -7,6 +7,7 @@ import attrs
 
 from .._conversation.adapter import Adapter
 from .._conversation.conversation import ConversationTurn
+from .._values.arguments import awaitable
 from .._values.errors import InvalidInputError, InvalidOutputError
 from .._values.events import OnEvent, ToolCall, ToolCallRejected, ToolResult
 from .._values.profile import Profile
@@ -120,7 +121,7 @@ class _Attempts:
 async def _follow(turn: ConversationTurn, attempts: _Attempts, on_event: OnEvent | None) -> None:
     async for event in turn:
         if on_event is not None:
-            await on_event(event)
+            await awaitable(on_event(event), "on_event")
         match event:
             case ToolCall():
                 turn.respond_nowait([event], attempts.judge(event))

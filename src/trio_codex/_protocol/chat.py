@@ -10,6 +10,7 @@ from .._values.usage import Usage
 from .content import Handler
 from .frames import Frame, read_params
 from .record import Call, Input, Message
+from .rounds import usage_of
 from .transcript import committed_entries, partial_items, whole_items
 from .turn import Outcome, TurnMachine
 
@@ -45,17 +46,16 @@ class ChatMachine(TurnMachine):
             return
         drafts = set(self.record.drafts.values())
         for message in self.record.produced:
-            if not isinstance(message, Message):
+            if not isinstance(message, Message) or message.committed:
                 continue
             if message in drafts or message.index in unseen:
                 # A caller who takes no events is given all that has come.
-                shown = None if self.calls.standing_answer else message.shown
-                text = "".join(message.deltas[:shown])
+                draft = message.draft or message
+                text = "".join(draft.deltas[: None if self.calls.standing_answer else draft.shown])
                 message.raw = message.event = None
                 if text:
                     self._emit(message.finish(text))
-        self.outcome = None
-        self._settle(Outcome.INTERRUPTED)
+        self._overrule(Outcome.INTERRUPTED)
         self._stop_server()
 
     def output(self) -> list[Text | ToolCall]:
@@ -75,7 +75,7 @@ class ChatMachine(TurnMachine):
                 entry.result = entry.result or result
 
     def commit_output(self) -> None:
-        self._whole = self.outcome is not Outcome.INTERRUPTED
+        self._whole = self.outcome is not Outcome.INTERRUPTED and not self.record.outputs_due
         self.commit(() if self._whole else self.output())
 
     def committed_items(self) -> list[bytes]:
@@ -99,6 +99,12 @@ class ChatMachine(TurnMachine):
             if entry.event is event:
                 return entry
         raise InvalidInputError(f"{type(event).__name__} {event.index} is not of this turn")
+
+    def _settle(self, outcome: Outcome, error: Exception | None = None) -> None:
+        if outcome is Outcome.COMPLETED and self.outcome is None and not self.usage.rounds:
+            # A server without raw events reports no round, which is not the same as no cost.
+            self._add_usage(usage_of(None))
+        super()._settle(outcome, error)
 
     def _on_aside(self, kind: str, raw: bytes) -> None:
         super()._on_aside(kind, raw)

@@ -12,7 +12,7 @@ from .._values.errors import (
     LimitExceededError,
 )
 from .._values.events import ReasoningDelta, Retry, ToolResult
-from .._values.items import Item, decode_item
+from .._values.items import ASIDE_KINDS, Item, decode_item
 from .._values.limits import Limits
 from .._values.tools import DynamicTool
 from .._values.usage import Usage
@@ -21,7 +21,7 @@ from .frames import (
     Frame,
     decode_thread_item,
 )
-from .record import Aside, Input, Message, Output, Record
+from .record import Aside, Input, Message, Record
 from .rounds import Counts, read_round, usage_of
 
 Handler: TypeAlias = Callable[[Any, Frame, bytes], None]
@@ -91,11 +91,12 @@ class TurnContent(abc.ABC):
             record.add_raw_call(item, raw)
             self._count_call()
         elif item.type == "function_call_output":
-            record.entries.append(Output(raw))
+            record.add_output(raw)
         elif item.type != "message":
             self._on_aside(item.type, raw)
         elif item.role == "assistant":
-            self._emit(record.add_message(item.id, item.text, item.phase, raw))
+            if text := record.add_message(item.id, item.text, item.phase, raw):
+                self._emit(text)
         elif item.role == "user":
             self._check_images(record.add_echo(item, raw), item)
 
@@ -107,7 +108,8 @@ class TurnContent(abc.ABC):
                 self.fail(InvalidInputError("Codex cannot decode an image; save it as a plain PNG"))
 
     def _on_aside(self, kind: str, raw: bytes) -> None:
-        self.record.entries.append(Aside(raw))
+        if kind in ASIDE_KINDS:
+            self.record.entries.append(Aside(raw))
 
     def _on_item(self, frame: Frame, line: bytes) -> None:
         item = decode_thread_item(frame.params.item)

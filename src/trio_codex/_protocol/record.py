@@ -26,7 +26,7 @@ class Entry(_Committable):
 
 
 class Aside(Entry):
-    """Reasoning, a search or an unknown kind of item: it belongs with the entry after it."""
+    """Reasoning or a search: it belongs with the entry after it."""
 
 
 class Output(Entry):
@@ -49,6 +49,8 @@ class Message(Entry):
     #: How many of the deltas the caller has been given.
     shown: int = 0
     event: Text | None = None
+    #: The entry that has its deltas, if it had to move.
+    draft: "Message | None" = None
 
     def next_preview(self) -> TextDelta:
         self.shown += 1
@@ -90,6 +92,8 @@ class Record:
         self.drafts: dict[str | None, Message] = {}
         self.has_raw_items = False
         self.unechoed = [prompt]
+        #: Raw calls less raw outputs.
+        self.outputs_due = 0
         # Call ids can be empty or repeated. Such an id maps to None, and its calls go by content.
         self._unclaimed: dict[str, Call | None] = {}
         self._by_content: defaultdict[tuple[str, str, bytes], deque[Call]] = defaultdict(deque)
@@ -124,19 +128,31 @@ class Record:
 
     def add_message(
         self, item_id: str | None, text: str, phase: str | None, raw: bytes | None
-    ) -> Text:
+    ) -> Text | None:
+        """The event for a finished message, unless it has been given already."""
         last = self.entries[-1]
-        message = self.drafts.pop(item_id, None) or self.drafts.pop(None, None)
-        if message is None and isinstance(last, Message) and "".join(last.deltas) == text:
-            # Some gateways give a message a new id when it is done.
-            message = self.drafts.pop(last.id, None)
+        draft = self.drafts.pop(item_id, None) or self.drafts.pop(None, None)
+        if draft is None and isinstance(last, Message):
+            if "".join(last.deltas).strip() == text.strip():
+                # Some gateways give a message a new id when it is done.
+                draft = self.drafts.pop(last.id, None)
+            if raw and not last.raw and last.event and last.id == item_id:
+                last.raw = raw
+                return None
+        message = draft
         if message is None or (raw and message is not last):
             # The raw item has the last word on the order, and the draft's place stays empty.
-            message = self._add_message(message.id if message else item_id)
+            message = self._add_message(draft.id if draft else item_id)
+            message.draft = draft
         message.raw = raw
         return message.finish(text, phase)
 
+    def add_output(self, raw: bytes) -> None:
+        self.outputs_due -= 1
+        self.entries.append(Output(raw))
+
     def add_raw_call(self, item: Item, raw: bytes) -> None:
+        self.outputs_due += 1
         call = self._add_call(raw, item.call_id or "", item.name or "", str(item.arguments))
         if call.call_id not in self._unclaimed:
             self._unclaimed[call.call_id] = call

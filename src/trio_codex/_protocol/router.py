@@ -132,7 +132,8 @@ class Router:
                     self.refuse(frame.id, f"{frame.method} is not served")
                 elif self._on_stray:
                     self._on_stray(frame, line)
-            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            except Exception as error:
+                # Most often it cannot be decoded. Whatever it is, the other turns go on.
                 self._on_unreadable(line, error)
 
     def tick(self, seconds: float) -> None:
@@ -205,6 +206,7 @@ class Router:
             )
         else:
             error = ProtocolError(f"Codex sent a malformed frame: {cause}")
+            error.__cause__ = cause
         frame = salvage_frame(line) if line.startswith(b"{") else Frame()
         if frame.method is not None:
             if frame.id is not None:

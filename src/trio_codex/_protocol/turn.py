@@ -5,8 +5,8 @@ A turn has two sides, which end separately. The server's side is a `Phase`:
     UNSENT -> RUNNING -> OVER          by `turn/completed`, a refusal or a lost connection
                  `-> STOPPING -> OVER  after we have sent `turn/interrupt`
 
-The caller's side is an `Outcome`, and it is settled once. `fail` settles it without waiting for the
-server, so that a server which ignores the interrupt cannot make anyone hang.
+The caller's side is an `Outcome`, and the first one stands unless it is overruled by name. `fail`
+settles it without waiting for the server, so that one which ignores the interrupt hangs nobody.
 
 The turn's id comes with `turn/started` or with the reply to `turn/start`, whichever is first.
 Frames that come earlier wait for it, since they may belong to another turn.
@@ -27,8 +27,7 @@ from .._values.errors import (
 )
 from .._values.events import ToolCall
 from .._values.tools import DynamicTool
-from .content import Handler as Handler
-from .content import TurnContent
+from .content import Handler, TurnContent
 from .failures import turn_failure
 from .frames import (
     AboutTurn,
@@ -41,7 +40,8 @@ from .frames import (
 from .record import Input
 from .router import Reply, Router, ignore
 
-_TURN_BOUNDARIES = ("turn/started", "turn/completed")
+# What still matters once the caller has an outcome. A late round is paid for all the same.
+_AFTERMATH = ("turn/started", "turn/completed", "rawResponse/completed")
 
 
 class Phase(enum.Enum):
@@ -120,8 +120,7 @@ class TurnMachine(TurnContent):
     def fail(self, error: Exception) -> None:
         """End the turn for the caller now, and stop the server's side of it."""
         if self.phase is Phase.UNSENT:
-            self.outcome = None
-            self._settle(Outcome.REJECTED, error)
+            self._overrule(Outcome.REJECTED, error)
         self._settle(Outcome.FAILED, error)
         self._stop_server()
 
@@ -144,7 +143,7 @@ class TurnMachine(TurnContent):
                 self._drop(frame)
                 return
             self._early.append(line)
-        elif self.outcome is not None and frame.method not in _TURN_BOUNDARIES:
+        elif self.outcome is not None and frame.method not in _AFTERMATH:
             self._drop(frame)
             return
         elif handler := self.handlers.get(frame.method):
@@ -173,7 +172,7 @@ class TurnMachine(TurnContent):
         written = self._router.outbox.written
         if self.outcome is Outcome.COMPLETED and self.calls.last_line > written:
             # The model never got our answers, whatever the server went on to claim.
-            self.outcome = None
+            self._overrule(Outcome.FAILED, error)
         self.phase = Phase.OVER
         self._settle(Outcome.REJECTED if self._start.line > written else Outcome.FAILED, error)
 
@@ -191,7 +190,11 @@ class TurnMachine(TurnContent):
         try:
             turn_id = msgspec.json.decode(reply, type=AboutTurn).turn.id
         except msgspec.DecodeError:
+            turn_id = None
+        if turn_id is None:
             # A compaction is a turn too, but only `turn/started` names it.
+            if self.turn_id is None and self._start.method == "turn/start":
+                self.fail(ProtocolError("Codex started a turn and did not say its id"))
             return
         self._learn_id(turn_id)
         if turn_id != self.turn_id:
@@ -275,6 +278,10 @@ class TurnMachine(TurnContent):
         params = {"threadId": self.thread_id, "turnId": self.turn_id or ""}
         self._router.request("turn/interrupt", params)
         self._close_requests()
+
+    def _overrule(self, outcome: Outcome, error: Exception | None = None) -> None:
+        self.outcome = None
+        self._settle(outcome, error)
 
     def _settle(self, outcome: Outcome, error: Exception | None = None) -> None:
         if self.outcome is None:

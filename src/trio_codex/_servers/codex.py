@@ -13,6 +13,7 @@ import trio
 
 from .._protocol.frames import read_result
 from .._protocol.threads import REDUNDANT_NOTIFICATIONS
+from .._values.arguments import check_env
 from .._values.errors import AuthenticationError, InvalidInputError, ProtocolError
 from .._values.limits import Limits
 from .._values.profile import ModelInfo, Profile, check_profile
@@ -61,6 +62,7 @@ class Codex:
     def __attrs_post_init__(self) -> None:
         if self.provider is not None and not isinstance(self.provider, Provider):
             raise InvalidInputError("the provider must be a Provider, as in Provider(base_url)")
+        check_env(self.env)
         key = self.api_key
         if key is not None and not (
             isinstance(key, str) and key.strip() and key.isascii() and key.isprintable()

@@ -53,16 +53,18 @@ class JsonCodec:
         return text
 
     @staticmethod
-    def result_box(call: dict[str, Any] | ToolCall, result: object) -> dict[str, Any]:
-        """The box that tells the model the `result` of a call, given the call or its box."""
-        if isinstance(call, ToolCall):
-            call = {"call_id": call.call_id, "name": call.name}
-        return {
-            "type": "tool_result",
-            "call_id": call["call_id"],
-            "name": call["name"],
-            "result": result,
-        }
+    def result_box(
+        call: "dict[str, Any] | Box[dict[str, Any]] | ToolCall", result: object
+    ) -> dict[str, Any]:
+        """The box with the `result` of a call. Raises `InvalidInputError` unless given a call."""
+        match call:
+            case (
+                {"call_id": call_id, "name": name}
+                | Box({"call_id": call_id, "name": name})
+                | ToolCall(call_id, name)
+            ):
+                return {"type": "tool_result", "call_id": call_id, "name": name, "result": result}
+        raise InvalidInputError("a result belongs to a call: pass one of the output's boxes")
 
 
 @attrs.frozen

@@ -10,7 +10,8 @@ import trio
 from .._conversation.adapter import Adapter
 from .._conversation.conversation import ConversationTurn
 from .._conversation.images import Image
-from .._values.errors import PoisonedError
+from .._values.arguments import awaitable
+from .._values.errors import InvalidInputError, PoisonedError
 from .._values.events import OnEvent, Text, ToolCall, ToolResult
 from .._values.profile import Profile
 from .._values.snapshot import Snapshot
@@ -44,7 +45,7 @@ class Shim(trio.abc.AsyncResource, Generic[B]):
     `launch` gets each wave: the texts and call boxes that are ready when a call is. A wave is
     committed just before it is handed over, and its calls are acknowledged when `launch` returns.
 
-    Raises `InvalidInputError` if the adapter's catalog cannot serve the profile.
+    Raises `InvalidInputError` for a bad codec, or a profile that the catalog cannot serve.
     """
 
     def __init__(
@@ -57,6 +58,10 @@ class Shim(trio.abc.AsyncResource, Generic[B]):
         snapshot: Snapshot | None = None,
         launch: OnWave[B] | None = None,
     ) -> None:
+        if isinstance(codec, type) or not all(
+            hasattr(codec, method) for method in ("tool_call_box", "box_text")
+        ):
+            raise InvalidInputError("the codec must be an object such as JsonCodec(); see BoxCodec")
         self._conversation = adapter.conversation(key, profile=profile, snapshot=snapshot)
         self._codec = codec
         self._launch = launch
@@ -197,7 +202,7 @@ class Shim(trio.abc.AsyncResource, Generic[B]):
                 if due is None and isinstance(event, ToolCall):
                     due = turn.ready + 1
             if on_event is not None:
-                await on_event(event)
+                await awaitable(on_event(event), "on_event")
             if due is None or ((due := due - 1) and turn.ready):
                 continue
             if self._launch is not None:
@@ -206,7 +211,7 @@ class Shim(trio.abc.AsyncResource, Generic[B]):
                 wave.sort(key=attrgetter("index"))
                 items = list(map(item_of, wave))
                 turn.commit(wave, _ACKNOWLEDGED)
-                await self._launch(items)
+                await awaitable(self._launch(items), "launch")
             turn.respond_nowait([e for e in wave if isinstance(e, ToolCall)], _ACKNOWLEDGED)
             wave, due = [], None
         return tuple(map(item_of, turn.output))

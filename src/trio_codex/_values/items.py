@@ -6,6 +6,9 @@ import msgspec
 
 encode = msgspec.json.encode
 
+#: What a transcript holds besides messages, calls and their outputs.
+ASIDE_KINDS = ("reasoning", "web_search_call")
+
 
 class Content(msgspec.Struct, gc=False):
     type: str

@@ -38,8 +38,7 @@ class Prices:
         default=None, converter=attrs.converters.optional(_price)
     )
 
-    def cost_of(self, usage: Usage, *, partial: bool = False) -> Decimal:
-        """The same as `usage.cost(self)`."""
+    def _cost_of(self, usage: Usage, *, partial: bool) -> Decimal:
         if usage.unreported_rounds and not partial:
             raise InvalidInputError(
                 f"the cost is unknown: {usage.unreported_rounds} of {usage.rounds} rounds reported "

@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias, get_args
 
 import attrs
 
+from .arguments import check_type
 from .errors import InvalidInputError
 from .text import check_text
 from .tools import DynamicTool, distinct_tools
@@ -57,8 +58,7 @@ class ModelInfo:
 
 def check_profile(profile: Profile, models: Mapping[str, ModelInfo]) -> None:
     """Refuse what Codex would drop or replace in silence. An empty catalog checks nothing."""
-    if not isinstance(profile, Profile):
-        raise InvalidInputError(f"a profile must be a Profile, not {type(profile).__name__}")
+    check_type(profile, Profile, "a profile")
     if not models:
         return
     model = models.get(profile.model)

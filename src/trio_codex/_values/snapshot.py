@@ -8,7 +8,7 @@ import attrs
 import msgspec
 
 from .errors import InvalidInputError
-from .items import Item, decode_item, message_item
+from .items import ASIDE_KINDS, Item, decode_item, message_item
 from .text import check_text
 from .usage import Usage
 
@@ -152,6 +152,9 @@ def _restore(turn: _SavedTurn, number: int) -> CommittedTurn:
     """Codex would drop a broken item or invent a missing output, which is a partial history."""
     # A pretty-printed item would break the one-line frame that carries it.
     items = tuple(msgspec.json.format(item, indent=-1) for item in turn.items)
+    for raw in items:
+        # Only a full decode finds invalid UTF-8, which would end the server for everyone.
+        msgspec.json.decode(raw)
     decoded = list(map(decode_item, items))
     for item in decoded:
         if not _is_whole(item):
@@ -173,7 +176,7 @@ def _is_whole(item: Item) -> bool:
             return bool(item.output)
         case Item(type="message", content=list(parts)) if item.role in _ROLES.values():
             return all(part.text is not None for part in parts if part.type.endswith("_text"))
-    return item.type != "message" and item.role is None
+    return item.type in ASIDE_KINDS
 
 
 def _is_cut(data: bytes, error: Exception) -> bool:

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import attrs
 
+from .arguments import check_type
 from .errors import InvalidInputError
 from .schemas import Schema, compile_schema
 from .text import check_text
@@ -84,8 +85,7 @@ def distinct_tools(tools: Iterable[DynamicTool]) -> tuple[DynamicTool, ...]:
         raise InvalidInputError(f"tools must be a list of DynamicTool, not {type(tools).__name__}")
     by_name: dict[str, DynamicTool] = {}
     for tool in tools:
-        if not isinstance(tool, DynamicTool):
-            raise InvalidInputError(f"a tool must be a DynamicTool, not {type(tool).__name__}")
+        check_type(tool, DynamicTool, "a tool")
         if tool.name in by_name:
             raise InvalidInputError(f"duplicate tool name {tool.name!r}; rename one of the tools")
         by_name[tool.name] = tool

@@ -47,4 +47,4 @@ class Usage:
         Raises `InvalidInputError` if a round reported no usage, unless `partial` asks for the
         cost of the rounds that did.
         """
-        return prices.cost_of(self, partial=partial)
+        return prices._cost_of(self, partial=partial)

@@ -5,7 +5,7 @@ comes back by `thread/resume`. Each way in returns a `Resident` that holds a slo
 """
 
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
+from contextlib import asynccontextmanager, contextmanager, nullcontext
 
 import attrs
 import msgspec
@@ -13,10 +13,10 @@ import trio
 
 from .._actor.actor import Actor
 from .._actor.connection import Connection
-from .._actor.threads import ThreadCache, unload
-from .._protocol.frames import AboutThread, Frame, read_result
+from .._actor.threads import load, unload
+from .._protocol.frames import Frame
 from .._protocol.rounds import Counts
-from .._values.errors import InvalidInputError, ProtocolError, UnavailableError
+from .._values.errors import InvalidInputError, UnavailableError
 from .._values.items import message_item
 from .asking import ask, ask_about, concerning, read_thread, reading
 from .instructions import Instructions, InstructionStore
@@ -34,7 +34,6 @@ _NO_NEWS = Instructions(None)
 @attrs.define
 class StoredThreadLoader:
     actor: Actor
-    cache: ThreadCache
     path: str
     instructions: InstructionStore
     on_stray: Callable[[Frame, bytes], None]
@@ -63,20 +62,20 @@ class StoredThreadLoader:
         # Codex would mark the project as trusted in the user's config, and start its MCP servers.
         tools = [tool.specification() for tool in profile.tools]
         params = {**thread_params(profile), "dynamicTools": tools}
-        await self.cache.pin(None)
+        await self.actor.cache.pin(None)
         async with self._filling_slot() as connection:
-            thread_id = await _load(connection, "thread/start", params)
+            thread_id = await load(connection, "thread/start", params)
             resident = self._admit(connection, thread_id, profile, Meter(Counts()))
             return await self._settle_in(resident, Instructions(profile.instructions, _FIRST_ITEM))
 
     async def fork(self, source_id: str, profile: WorkspaceProfile) -> Resident:
-        await self.cache.pin(None)
+        await self.actor.cache.pin(None)
         async with self._filling_slot() as connection:
             instructions = await self.instructions.choose(source_id, profile.instructions)
             stored = await read_thread(connection, source_id)
             params = await self._revival(connection, stored, profile, instructions)
             with concerning(source_id):
-                thread_id = await _load(connection, "thread/fork", params)
+                thread_id = await load(connection, "thread/fork", params)
             resident = self._admit(connection, thread_id, profile, Meter(None))
             return await self._settle_in(resident, instructions)
 
@@ -87,7 +86,7 @@ class StoredThreadLoader:
                 await resident.wait_until_idle()
             if patience.cancelled_caught or resident.profile != profile:
                 resident.end()
-        if await self.cache.pin(resident.thread if resident else None) and resident:
+        if await self.actor.cache.pin(resident.thread if resident else None) and resident:
             return resident
         if resident:
             resident.end()
@@ -97,22 +96,22 @@ class StoredThreadLoader:
     def release(self, resident: Resident, *, keep: bool = True) -> None:
         """Give back the slot."""
         if keep and resident.stay is Stay.LOADED:
-            self.cache.keep(resident.thread, resident.connection)
+            self.actor.cache.keep(resident.thread, resident.connection)
         else:
             unload(resident.connection, resident.thread.id)
-        self.cache.unpin()
+        self.actor.cache.unpin()
 
     def evict(self, thread_id: str) -> None:
         """Unload the thread, if it is idle."""
         if resident := self._residents.get(thread_id):
-            self.cache.discard(resident.thread)
+            self.actor.cache.discard(resident.thread)
 
     @asynccontextmanager
     async def _filling_slot(self) -> AsyncIterator[Connection]:
         try:
             yield await self.actor.connect()
         except BaseException:
-            self.cache.unpin()
+            self.actor.cache.unpin()
             raise
 
     async def _resume(
@@ -146,7 +145,7 @@ class StoredThreadLoader:
                 unload(connection, thread_id)
             else:
                 try:
-                    await _load(connection, "thread/resume", params)
+                    await load(connection, "thread/resume", params)
                     return
                 except InvalidInputError as refusal:
                     if "is closing" not in str(refusal):
@@ -211,14 +210,4 @@ class StoredThreadLoader:
 
     def _forget(self, resident: Resident) -> None:
         del self._residents[resident.thread.id]
-        self.cache.discard(resident.thread)
-
-
-async def _load(connection: Connection, method: str, params: Json) -> str:
-    """The id of the thread that the request loads. If this is cancelled, it is unloaded again."""
-
-    def undo(result: msgspec.Raw) -> None:
-        with suppress(ProtocolError):
-            unload(connection, read_result(result, AboutThread).thread.id)
-
-    return read_result(await connection.request(method, params, undo), AboutThread).thread.id
+        self.actor.cache.discard(resident.thread)

@@ -6,7 +6,7 @@ from typing import Any
 import attrs
 import trio
 
-from .._conversation.images import Image, load_images
+from .._conversation.images import Image
 from .._conversation.turn import Turn
 from .._protocol.frames import user_input
 from .._protocol.record import Input
@@ -54,9 +54,9 @@ class WorkspaceTurn(Turn[WorkspaceEvent]):
     _machine: WorkspaceMachine
 
     def __init__(self, state: ConversationState, text: str, images: list[Image]) -> None:
-        super().__init__(WorkspaceMachine(Input(None, text), state.profile.tools, state.add_usage))
+        machine = WorkspaceMachine(Input(None, text), state.profile.tools, state.add_usage)
+        super().__init__(machine, images, state.loader.actor.limits)
         self._state = state
-        self._images = images
         self._resident: Resident | None = None
 
     async def approve(self, request: Approval, *, for_session: bool = False) -> bool:
@@ -114,11 +114,6 @@ class WorkspaceTurn(Turn[WorkspaceEvent]):
         state.check_open()
         state.loader.claim(state.thread_id)
         state.turn = self
-
-    async def _prepare(self) -> None:
-        if self._images:
-            limit = self._state.loader.actor.limits.max_frame_bytes
-            self._machine.record.prompt.image_urls = await load_images(self._images, limit)
 
     async def _start(self) -> None:
         state = self._state

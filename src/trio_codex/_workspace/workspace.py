@@ -12,7 +12,6 @@ from typing import Any
 import msgspec
 
 from .._actor.actor import open_actor
-from .._actor.threads import ThreadCache
 from .._protocol.frames import Frame, read_params
 from .._servers.codex import Codex
 from .._servers.environment import user_codex_home
@@ -257,17 +256,12 @@ async def open_workspace(
     check_profile(profile)
     if not isinstance(server, Codex):
         raise InvalidInputError("a workspace's server must be a Codex, as in Codex(provider)")
-    if not isinstance(limits, Limits):
-        raise InvalidInputError(f"limits must be a Limits, not {type(limits).__name__}")
     settings = {} if config is None else check_config(config)
     warnings: deque[ServerWarning] = deque(maxlen=_WARNINGS_KEPT)
     on_stray = functools.partial(_keep_warning, warnings)
     launcher = functools.partial(launch, server, folder, settings, on_stray)
-    cache = ThreadCache(limits.max_loaded_threads)
     instructions = InstructionStore(user_codex_home(server.env))
-    async with open_actor(launcher, limits, on_end=cache.clear) as actor:
-        loader = StoredThreadLoader(actor, cache, folder, instructions, on_stray)
-        try:
-            yield Workspace(loader, profile, warnings)
-        finally:
-            cache.close()
+    async with open_actor(launcher, limits) as actor:
+        yield Workspace(
+            StoredThreadLoader(actor, folder, instructions, on_stray), profile, warnings
+        )
