@@ -7,6 +7,7 @@ import time
 import trio
 
 from benchmarks import page
+from benchmarks.breakdown import profile
 from benchmarks.capacity import capacity
 from benchmarks.fairness import fairness
 from benchmarks.options import Options
@@ -14,7 +15,9 @@ from benchmarks.peers import real, scripted
 from benchmarks.sharing import sharing
 from benchmarks.wide import wide
 
-_SECTIONS = {run.__name__: run for run in (scripted, real, sharing, wide, fairness, capacity)}
+_SECTIONS = {
+    run.__name__: run for run in (scripted, profile, real, sharing, wide, fairness, capacity)
+}
 _QUICK_NOTE = "_From a `--quick` run._"
 
 

@@ -13,6 +13,7 @@ _FLOODS = [
     ("20,000 deltas a turn", _DELTAS, None),
     ("20,000 deltas a turn, `on_event`", _DELTAS, "on_event"),
     ("1,000 calls a response", _CALLS, None),
+    ("1,000 calls a response, after `gc.freeze()`", _CALLS, "freeze"),
     ("1,000 calls a response, `launch`", _CALLS, "launch"),
 ]
 
@@ -20,9 +21,9 @@ _FLOODS = [
 async def fairness(options: Options) -> dict[str, str]:
     """A quiet conversation's delay, and the host's, during a flood."""
     rows = []
-    for title, flood, callback in _FLOODS:
+    for title, flood, variant in _FLOODS:
         announce(f"flood: {title}")
-        job = {"flood": flood, "callback": callback, "samples": 200 if options.quick else 1000}
+        job = {"flood": flood, "variant": variant, "samples": 200 if options.quick else 1000}
         delays = (await run_trial("benchmarks.programs.flood", job)).result
         quiet, host = Percentiles.of(delays["quiet"]), Percentiles.of(delays["host"])
         figures = quiet.p50, quiet.p99, host.p99, max(delays["host"])

@@ -43,7 +43,7 @@ SETTLING_SECONDS = 30
 
 MAX_SERVER_MB = 600
 # The cap sets the server's memory, and the default of 1,024 does not fit that budget.
-THREADS_IN_BUDGET = 400
+THREADS_IN_BUDGET = 256
 MAX_GROWTH_PERCENT = 10
 MAX_IDLE_SHIM_BYTES = 5000
 

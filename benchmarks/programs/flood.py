@@ -1,5 +1,6 @@
 """A quiet conversation and an idle task, beside a conversation that floods their adapter."""
 
+import gc
 import time
 
 import trio
@@ -17,11 +18,11 @@ async def ignore(_):
     pass
 
 
-async def flood(adapter, workload, callback):
+async def flood(adapter, workload, variant):
     while True:
-        launch = ignore if callback == "launch" else None
+        launch = ignore if variant == "launch" else None
         async with Shim(adapter, "flood", JsonCodec(), launch=launch) as shim:
-            output = await shim.infer("flood", on_event=ignore if callback == "on_event" else None)
+            output = await shim.infer("flood", on_event=ignore if variant == "on_event" else None)
         check("the flood", (len(output.boxes), output.text), (workload.calls, workload.text))
 
 
@@ -52,10 +53,12 @@ async def main(job):
     with ScriptedServer(script, record=False) as server:
         del script
         async with open_adapter(PROFILE, Subprocess(server.argv)) as adapter:
+            if job.variant == "freeze":
+                gc.freeze()
             with measured():
                 async with trio.open_nursery() as nursery:
                     if job.flood:
-                        nursery.start_soon(flood, adapter, workload, job.callback)
+                        nursery.start_soon(flood, adapter, workload, job.variant)
                     nursery.start_soon(oversleep, host)
                     quiet = await converse_quietly(adapter)
                     nursery.cancel_scope.cancel()

@@ -14,7 +14,8 @@ class LineBuffer:
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._partial = bytearray()
+        # Unlike a bytearray, it becomes bytes without a copy.
+        self._partial = io.BytesIO()
         self._skipping = False
 
     def feed(self, data: bytes) -> list[bytes]:
@@ -22,21 +23,23 @@ class LineBuffer:
         if self._skipping:
             _, newline, data = data.partition(b"\n")
             self._skipping = not newline
-        may_overflow = len(self._partial) + len(data) > self._limit
+        may_overflow = self._partial.tell() + len(data) > self._limit
         # Unlike `split`, this finds newlines with memchr, which is several times faster.
         lines = io.BytesIO(data).readlines()
         rest = lines.pop() if lines and not data.endswith(b"\n") else b""
-        if lines and self._partial:
-            lines[0] = b"".join((self._partial, lines[0]))
-            self._partial = bytearray()
-        if rest:
-            self._partial += rest
+        if lines and self._partial.tell():
+            self._partial.write(lines[0])
+            lines[0] = self._take_partial()
+        self._partial.write(rest)
         if may_overflow:
-            if len(self._partial) > self._limit:
-                lines.append(bytes(self._partial))
-                self._partial = bytearray()
+            if self._partial.tell() > self._limit:
+                lines.append(self._take_partial())
                 self._skipping = True
             lines = [
                 Oversized(line[:_HEAD_BYTES]) if len(line) > self._limit else line for line in lines
             ]
         return lines
+
+    def _take_partial(self) -> bytes:
+        partial, self._partial = self._partial, io.BytesIO()
+        return partial.getvalue()
