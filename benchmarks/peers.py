@@ -27,8 +27,7 @@ from trio_codex._load.workload import Workload
 
 _PEERS = (OFFICIAL, COMMUNITY, THREAD_RUN)
 # The others are there for reference, and run half as often.
-_RANKED = (OURS, *_PEERS)
-_ON_SCRIPTED = (*_RANKED, FLOOR)
+_ON_SCRIPTED = (OURS, *_PEERS, FLOOR)
 _ON_REAL = (OURS, OFFICIAL, COMMUNITY, TUNED, FLOOR, OURS_HTTPS, OFFICIAL_HTTPS)
 
 
@@ -99,8 +98,6 @@ async def _race(
             # Interleaved, and with a new leader each lap, so that a slow minute hits all alike.
             first = lap % len(contenders)
             for contender in (*contenders[first:], *contenders[:first]):
-                if contender not in _RANKED and repeats > 1 and lap % 2 == 0:
-                    continue
                 trials[contender].append(
                     await compete(contender, stage, row.workload, cold=row.cold)
                 )

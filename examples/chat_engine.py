@@ -14,6 +14,7 @@ can therefore run twice, so one with side effects should use its job's id as an 
 
 import argparse
 import json
+import re
 import sqlite3
 import sys
 from collections.abc import Sequence
@@ -79,6 +80,11 @@ class Store:
             database.executemany("INSERT INTO jobs (user, call) VALUES (?, ?)", rows)
 
 
+def printable(text: str) -> str:
+    """With control characters, the model's text could drive the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text)
+
+
 class Screen:
     """One terminal for all users. A new line begins whenever the speaker changes."""
 
@@ -90,11 +96,11 @@ class Screen:
             self.end_line()
             print(f"to {user}: ", end="")
             self._speaker = user, piece.message_id
-        print(piece.text, end="", flush=True)
+        print(printable(piece.text), end="", flush=True)
 
     def note(self, user: str, text: str) -> None:
         self.end_line()
-        print(f"to {user}: [{text}]", flush=True)
+        print(f"to {user}: [{printable(text)}]", flush=True)
 
     def end_line(self) -> None:
         if self._speaker:

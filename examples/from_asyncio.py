@@ -85,7 +85,7 @@ async def main():
         shims = [Shim(adapter, name, JsonCodec()) for name in ("ada", "bob")]
         turns = [guest.run(shim.infer, f"Hello from {shim.key}") for shim in shims]
         for output in await asyncio.gather(*turns):
-            print(output.text)
+            print(repr(output.text))
 
 
 if __name__ == "__main__":

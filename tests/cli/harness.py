@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, closing
 
 import trio
 
-from trio_codex._cli import build_parser
+from trio_codex._cli import parse
 
 COMMAND = [sys.executable, "-m", "trio_codex"]
 CTRL_C, CTRL_D = "\x03", "\x04"
@@ -19,7 +19,7 @@ _IN_A_TERMINAL = (
 
 async def call(*argv):
     """The quick way. Output goes to `capsys`, and errors are raised."""
-    args = build_parser(argv[:1]).parse_args(map(str, argv))
+    args = parse(list(map(str, argv)))
     assert await args.run(args) == 0
 
 

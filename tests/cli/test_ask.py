@@ -123,3 +123,9 @@ async def test_logged_out_it_gives_the_remedies_of_the_command_line():
         await call("ask", "Hi")
     assert "`trio-codex login`" in describe(raised.value)
     assert "--api-key-env" in describe(raised.value)
+
+
+async def test_a_dash_may_follow_an_option(ask, pipe_in):
+    pipe_in(b"this")
+    text = json.loads((await ask("Read", "--json", "-")).out)["text"]
+    assert text.split() == ["Read", "this"]

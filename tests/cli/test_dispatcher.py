@@ -5,7 +5,7 @@ import psutil
 import pytest
 import trio
 
-from tests.cli.harness import run, start
+from tests.cli.harness import COMMAND, run, start
 from trio_codex._cli import _COMMANDS, main
 from trio_codex.testing import HttpError, Pause
 
@@ -87,3 +87,10 @@ async def test_a_reader_that_has_stopped_does_not_hold_up_a_signal(model):
         await process.stdout.receive_some(1)
         process.terminate()
         assert await process.wait() == -signal.SIGTERM
+
+
+async def test_a_closed_standard_input_reads_as_empty():
+    argv = ["sh", "-c", '"$@" <&-', "sh", *COMMAND, "ask"]
+    done = await trio.run_process(argv, capture_stderr=True, check=False)
+    (line,) = done.stderr.splitlines()
+    assert (done.returncode, b"empty" in line) == (1, True)

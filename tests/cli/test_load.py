@@ -81,6 +81,7 @@ async def test_a_bad_value_gets_one_line_that_names_its_option(load, capsys, lin
         ("--base-url {url} --latency 0", "--base-url and --latency"),
         ("--base-url {url} --deltas 5", "--base-url and --deltas"),
         ("--api-key-env KEY", "needs --base-url"),
+        ("--calls 15000", "may not fit the next prompt"),
         ("--calls 100001", "at most 100,000"),
     ],
 )
@@ -88,3 +89,9 @@ async def test_options_that_cannot_be_honoured_are_refused(load, model, line, me
     with pytest.raises(InvalidInputError, match=message):
         await load(line.format(url=model.base_url))
     assert not model.requests
+
+
+async def test_the_report_says_why_turns_failed(load, model):
+    model.script = lambda request: HttpError(400, message="no such model")
+    _, out = await load(f"--base-url {model.base_url} --conversations 1 --json")
+    assert "the turn failed: no such model;" in json.loads(out)["reasons"]["TurnFailedError"]

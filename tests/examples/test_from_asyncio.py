@@ -18,7 +18,7 @@ async def open_both():
 
 def test_the_example_runs(capsys):
     asyncio.run(main())
-    assert capsys.readouterr().out == "Hello from ada\nHello from bob\n"
+    assert capsys.readouterr().out == "'Hello from ada'\n'Hello from bob'\n"
 
 
 def test_cancelling_an_asyncio_task_interrupts_the_turn():

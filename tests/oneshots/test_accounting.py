@@ -132,3 +132,9 @@ def test_an_unreported_round_makes_the_cost_unknown():
 def test_a_price_is_a_number_that_is_not_negative(price):
     with pytest.raises(InvalidInputError, match="price"):
         Prices(input=price, output=1)
+
+
+async def test_an_async_on_usage_is_refused_before_anything_is_spent(model, adapter):
+    with pytest.raises(InvalidInputError, match="plain function"):
+        await generate(adapter, "hi", on_usage=trio.sleep)
+    assert model.requests == []

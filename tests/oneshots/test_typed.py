@@ -82,7 +82,7 @@ def test_a_validator_gives_its_reason_and_no_more():
     [
         (dict, "not an attrs class"),
         (Holder, "generic argument T"),
-        (class_with(Path), "Path'> has no JSON form"),
+        (class_with(Path), "Path has no JSON form"),
         (class_with("Missing"), "'Missing' is not defined"),
         (class_with(int, default=attrs.Factory(id, takes_self=True)), "takes_self"),
     ],
@@ -90,3 +90,12 @@ def test_a_validator_gives_its_reason_and_no_more():
 def test_a_class_that_cannot_be_built_from_json_is_refused_at_once(cls, cause):
     with pytest.raises(InvalidInputError, match=cause):
         schema_of(cls)
+
+
+def test_a_computed_field_needs_no_json_form():
+    assert schema_of(class_with(Path, init=False, default=None))["properties"] == {}
+
+
+def test_bytes_that_are_not_base64_are_refused_and_not_trimmed():
+    with pytest.raises(InvalidOutputError, match="base64"):
+        structure({"field": "ab-_-_cd"}, class_with(bytes))

@@ -6,6 +6,7 @@ Each command is a module with `configure(parser)` and `async run(args) -> int`. 
 
 import argparse
 import importlib
+import os
 import signal
 import sys
 from collections.abc import Container
@@ -56,11 +57,27 @@ def build_parser(names: Container[str] = _COMMANDS) -> argparse.ArgumentParser:
     return parser
 
 
+def parse(argv: list[str]) -> argparse.Namespace:
+    """argparse takes a command's words only in one run, and `ask "Read:" --json -` has two."""
+    parser = build_parser(argv[:1])
+    args, extra = parser.parse_known_args(argv)
+    if "prompt" in args and all(word == "-" or not word.startswith("-") for word in extra):
+        args.prompt += extra
+    elif extra:
+        parser.prog += f" {argv[0]}"
+        parser.error(f"unrecognized arguments: {' '.join(extra)}")
+    return args
+
+
 def main(argv: list[str] | None = None) -> int:
     """Run a command and return its exit status. After a signal, clean up and then die of it."""
+    for name, mode in ("stdin", "r"), ("stdout", "w"), ("stderr", "w"):
+        # As after `<&-`. The descriptor must be taken, or one of the server's pipes would get it.
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     argv = (sys.argv[1:] if argv is None else argv) or ["--help"]
     try:
-        status = trio.run(_run, build_parser(argv[:1]).parse_args(argv))
+        status = trio.run(_run, parse(argv))
     except* KeyboardInterrupt:
         status = signal.SIGINT
     except* BrokenPipeError:

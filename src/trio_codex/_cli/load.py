@@ -84,7 +84,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 async def run(args: argparse.Namespace) -> int:
-    from .._load.drive import drive
+    from .._load.drive import drive, most_calls_with_results
     from .._load.workload import LOOKUP, Workload
 
     _check_combination(args)
@@ -99,6 +99,10 @@ async def run(args: argparse.Namespace) -> int:
         ramp_up=args.ramp_up,
         latency=args.latency or 0.0,
     )
+    if workload.turns > 1 and workload.calls > (most := most_calls_with_results(workload)):
+        raise InvalidInputError(
+            f"the results of over {most:,} calls may not fit the next prompt; pass --turns 1"
+        )
     limits = Limits(max_loaded_threads=workload.width)
     turns = workload.conversations * workload.turns
     async with (
@@ -112,6 +116,8 @@ async def run(args: argparse.Namespace) -> int:
         await show(as_json({"workload": attrs.asdict(workload), **attrs.asdict(report)}))
     else:
         await show(_as_text(report))
+    for kind, reason in report.reasons.items():
+        await remark(f"[{kind}: {reason}]")
     return 1 if report.errors else 0
 
 

@@ -24,7 +24,7 @@ class SessionFile:
             if self._path.exists() and not self._path.is_file():
                 raise InvalidInputError("it is not a regular file")
             self._data = self._read()
-            self.snapshot = Snapshot.from_json(self._data) if self._data else None
+            self.snapshot = Snapshot.from_json(self._data) if self._data.strip() else None
         with self._failing_to("write"), tempfile.TemporaryFile(dir=self._path.parent):
             if self._path.exists() and not os.access(self._path, os.W_OK):
                 raise InvalidInputError("it is read-only")

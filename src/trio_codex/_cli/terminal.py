@@ -9,7 +9,8 @@ from typing import TextIO
 
 import trio
 
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+# C0, C1, and the overrides of direction, with which text can pass for other text.
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 # The library's remedies are for programmers.
 _IN_OUR_TERMS = {

@@ -13,10 +13,11 @@ from .._shim.boxes import JsonCodec
 from .._shim.shim import Shim
 from .._values.errors import CodexError
 from .._values.events import Event, Retry
+from .._values.text import MAX_PROMPT_CHARACTERS
 from .._values.usage import Usage
 from .meter import Cost, Meter
 from .report import Percentiles, Report
-from .workload import Workload
+from .workload import LOOKUP, Workload
 
 _READING_SECONDS = 0.25
 
@@ -28,6 +29,16 @@ async def drive(
     return await _Run(adapter, workload, on_turn).measure()
 
 
+def most_calls_with_results(workload: Workload) -> int:
+    """How many calls a turn can make, if their results are to fit the next prompt."""
+    box = JsonCodec().box_text(_result_of({"call_id": "x" * 64, "name": LOOKUP.name}))
+    return (MAX_PROMPT_CHARACTERS - len(workload.prompt)) // (len(box) + 1)
+
+
+def _result_of(call: dict[str, Any]) -> dict[str, Any]:
+    return JsonCodec.result_box(call, {"orders": []})
+
+
 class _Run:
     def __init__(self, adapter: Adapter, workload: Workload, on_turn: Callable[[], None]) -> None:
         self._adapter = adapter
@@ -37,6 +48,7 @@ class _Run:
         self._turns: list[float] = []
         self._calls = 0
         self._errors: Counter[str] = Counter()
+        self._reasons: dict[str, str] = {}
         self._client = Meter(os.getpid())
         self._servers = {adapter.pid: Meter(adapter.pid)}
 
@@ -63,6 +75,7 @@ class _Run:
             client=client,
             server=server,
             errors=dict(self._errors.most_common()),
+            reasons=self._reasons,
         )
 
     async def _lane(self, delay: float, numbers: Iterator[int]) -> None:
@@ -85,12 +98,13 @@ class _Run:
             output = await shim.infer(self._workload.prompt, on_event=on_event)
         except CodexError as error:
             self._errors[type(error).__name__] += 1
+            self._reasons.setdefault(type(error).__name__, str(error))
             shim.recover()
             return
         self._turns.append(trio.current_time() - start)
         self._first_tokens += first_token
         self._calls += len(output.boxes)
-        shim.record_boxes(JsonCodec.result_box(call, {"orders": []}) for call in output.boxes)
+        shim.record_boxes(map(_result_of, output.boxes))
 
     async def _keep_reading(self) -> None:
         """A server that has died cannot be asked what it used."""

@@ -42,3 +42,5 @@ class Report:
     client: Cost
     server: Cost
     errors: dict[str, int]
+    #: The message of the first error of each type.
+    reasons: dict[str, str]

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from inspect import iscoroutinefunction
 from typing import TypeAlias
 
 from .._conversation.conversation import ConversationTurn
-from .._values.errors import InvalidOutputError
+from .._values.errors import InvalidInputError, InvalidOutputError
 from .._values.usage import Usage
 
 OnUsage: TypeAlias = Callable[[Usage], object]
@@ -14,6 +15,8 @@ OnUsage: TypeAlias = Callable[[Usage], object]
 @contextmanager
 def accounted(turn: ConversationTurn, on_usage: OnUsage | None) -> Iterator[None]:
     """`on_usage` is synchronous, since a cancelled run can neither await nor return anything."""
+    if on_usage is not None and (not callable(on_usage) or iscoroutinefunction(on_usage)):
+        raise InvalidInputError("on_usage must be a plain function, not an async one")
     try:
         yield
     except InvalidOutputError as error:

@@ -115,5 +115,5 @@ def _parse(text: str, schema: Schema) -> Any:
     except (ValueError, RecursionError) as error:
         raise InvalidOutputError(f"the model's answer is not JSON ({error}); try again") from None
     if objection := schema.objection(value):
-        raise InvalidOutputError(f"the model's answer fails the schema at {objection}; try again")
+        raise InvalidOutputError(f"the model's answer fails the schema: {objection}; try again")
     return value

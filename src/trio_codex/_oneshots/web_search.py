@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from typing import Literal
-from urllib.parse import urldefrag, urlsplit
+from urllib.parse import urlsplit
 
 import attrs
 
@@ -73,7 +73,7 @@ async def web_search(
         raise InputTooLargeError(
             f"the question has {len(question):,} characters; shorten it to {_MAX_QUESTION:,}"
         )
-    if depth not in _DEPTHS:
+    if depth not in tuple(_DEPTHS):
         raise InvalidInputError(f"the depth must be focused or thorough, not {depth!r}")
     if context_size is None:
         raise InvalidInputError("the context size must be low, medium or high, not None")
@@ -95,7 +95,7 @@ def sources_of(markdown: str) -> tuple[Source, ...]:
         except ValueError:
             continue
         if parts.scheme in ("http", "https") and parts.hostname and "@" not in parts.netloc:
-            url = urldefrag(link).url
+            url = parts._replace(netloc=parts.netloc.lower(), fragment="").geturl()
             titles[url] = titles.get(url) or title
     return tuple(Source(title or url, url) for url, title in titles.items())
 

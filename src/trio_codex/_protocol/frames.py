@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, Generic, TypeAlias, TypeVar, cast
 
 import msgspec
@@ -75,8 +76,11 @@ class TurnError(msgspec.Struct, rename="camel"):
 
     @property
     def reason(self) -> str:
-        details = self.additional_details
-        return f"{self.message} ({details})" if details else self.message
+        message, details = self.message, self.additional_details
+        # For HTTP 400, Codex passes on the provider's whole body.
+        with suppress(msgspec.DecodeError, LookupError, TypeError):
+            message = str(msgspec.json.decode(message)["error"]["message"])
+        return f"{message} ({details})" if details else message
 
 
 class ErrorNotice(msgspec.Struct, rename="camel"):

@@ -1,7 +1,8 @@
 """attrs classes as schemas, and JSON values as instances of them."""
 
 import functools
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, get_args, get_origin
+import re
+from typing import TYPE_CHECKING, Any, TypeVar, get_args, get_origin
 
 import attrs
 import msgspec
@@ -12,6 +13,8 @@ if TYPE_CHECKING:
     import cattrs
 
 T = TypeVar("T")
+
+_NO_JSON_FORM = "x-no-json-form"
 
 
 def schema_of(cls: type, *, require_all: bool = False) -> dict[str, Any]:
@@ -25,7 +28,7 @@ def schema_of(cls: type, *, require_all: bool = False) -> dict[str, Any]:
         raise InvalidInputError(f"{cls!r} is not an attrs class; decorate it with attrs.define")
     try:
         classes = _attrs_classes(cls, [])
-        references, definitions = msgspec.json.schema_components(classes, schema_hook=_refuse)
+        references, definitions = msgspec.json.schema_components(classes, schema_hook=_mark)
         # Found now, a class that cannot be built costs no tokens.
         _converter().get_structure_hook(cls)
     except (TypeError, NameError, NotImplementedError, StructureHandlerNotFoundError) as error:
@@ -33,6 +36,11 @@ def schema_of(cls: type, *, require_all: bool = False) -> dict[str, Any]:
     names = [reference["$ref"].rpartition("/")[2] for reference in references]
     for name, part in zip(names, classes, strict=True):
         _drop_computed_fields(definitions[name], part)
+    if found := re.search(f'"{_NO_JSON_FORM}":"(.*?)"', msgspec.json.encode(definitions).decode()):
+        raise InvalidInputError(
+            f"{cls.__name__} has no JSON schema: {found[1]} has no JSON form; give that field "
+            "another type"
+        )
     for definition in definitions.values():
         if "properties" in definition:
             _close(definition, require_all)
@@ -67,8 +75,9 @@ def _attrs_classes(annotation: Any, found: list[Any]) -> list[Any]:
     return found
 
 
-def _refuse(annotation: type) -> NoReturn:
-    raise TypeError(f"{annotation!r} has no JSON form; give that field another type")
+def _mark(annotation: type) -> dict[str, Any]:
+    """Only a type that is still there once the computed fields are dropped is a fault."""
+    return {_NO_JSON_FORM: getattr(annotation, "__name__", "a type")}
 
 
 def _drop_computed_fields(definition: dict[str, Any], cls: type) -> None:
@@ -96,4 +105,7 @@ def _converter() -> "cattrs.Converter":
     from cattrs.preconf.msgspec import make_converter
 
     # msgspec wrote the schema, so it reads whatever cattrs has no hook for.
-    return make_converter(structure_fallback_factory=lambda _: msgspec.convert)
+    converter = make_converter(structure_fallback_factory=lambda _: msgspec.convert)
+    # The hook of cattrs skips the characters that are not base64.
+    converter.register_structure_hook(bytes, msgspec.convert)
+    return converter

@@ -85,7 +85,12 @@ class ScriptedModel:
         self._queue += rounds
 
     async def wait_for_request(self, index: int) -> ScriptedRequest:
-        """`requests[index]`, once it has come. Cancellation loses nothing."""
+        """`requests[index]`, once it has come. Cancellation loses nothing.
+
+        Raises `RuntimeError` if the model does not record.
+        """
+        if not self._record:
+            raise RuntimeError("this model keeps no requests; open it with record=True")
         await trio.lowlevel.checkpoint()
         while len(self.requests) <= index:
             await self._arrival.wait()

@@ -117,5 +117,7 @@ Round: TypeAlias = str | Step | Iterable[str | Step]
 
 def steps_of(round_: Round) -> Iterable[Step]:
     """The steps of a round, lazily. A string stands for `Say`, and a lone step for itself."""
+    if isinstance(round_, Mapping):
+        raise TypeError("a round cannot be a dict; to answer in JSON, pass json.dumps(...) of it")
     steps = [round_] if isinstance(round_, str) or not isinstance(round_, Iterable) else round_
     return (Say(step) if isinstance(step, str) else step for step in steps)
