@@ -1,9 +1,11 @@
+import json
+
 import attrs
 import pytest
 import trio
 import trio.testing
 
-from tests.support import PROFILE, eventually, wait_until_server_holds
+from tests.support import PROFILE, eventually, open_fake, wait_until_server_holds
 from trio_codex import (
     InvalidInputError,
     ReasoningDelta,
@@ -71,14 +73,17 @@ async def test_a_call_is_answered_once(model, adapter):
         assert (await model.wait_for_request(1)).items[-1]["output"] == "first"
 
 
-async def test_calls_may_be_answered_in_any_order(model, adapter):
-    model.enqueue([Call("lookup", {"n": n}) for n in range(3)])
-    async with adapter.conversation("c").turn("go") as turn:
-        calls = [await next_call(turn) for _ in range(3)]
-        for call in reversed(calls):
-            await turn.respond(call, ToolResult(True, str(call.arguments["n"])))
-        request = await model.wait_for_request(1)
-    assert [item["output"] for item in request.items[-3:]] == ["0", "1", "2"]
+async def test_calls_may_be_answered_in_any_order():
+    # Codex 0.154 sends a call only when the one before it has its answer.
+    async with open_fake([[Call("lookup", {"n": n}) for n in range(3)]]) as (adapter, _):
+        conversation = adapter.conversation("c")
+        async with conversation.turn("go") as turn:
+            calls = [await next_call(turn) for _ in range(3)]
+            for call in reversed(calls):
+                await turn.respond(call, ToolResult(True, str(call.arguments["n"])))
+            await turn.drain(ANSWER)
+    outputs = conversation.snapshot().turns[0].items[-3:]
+    assert [json.loads(item)["output"] for item in outputs] == ["0", "1", "2"]
 
 
 async def test_leaving_early_abandons_the_turn_and_frees_its_thread(model, adapter):

@@ -1,5 +1,6 @@
 """The server's failures as our errors."""
 
+import re
 from typing import NamedTuple
 
 from .._values.errors import (
@@ -68,10 +69,17 @@ def _meaning(error: TurnError) -> _Meaning:
             for details in info.values():
                 match details:
                     case {"httpStatusCode": int() | None as status}:
-                        fallback = _INTERNAL if status and status >= 500 else _OTHER
-                        return _BY_STATUS.get(status, fallback)
-    # When the retries of a broken stream run out, Codex gives no kind but "other".
+                        return _by_status(status)
+    # For the rest Codex gives no kind but "other", and the older it is the more often.
+    if found := re.match(r"unexpected status (\d{3})", error.message):
+        return _by_status(int(found[1]))
+    if '"context_length_exceeded"' in error.message:
+        return _CONTEXT
     return _UNREACHABLE if error.message.startswith("stream disconnected") else _OTHER
+
+
+def _by_status(status: int | None) -> _Meaning:
+    return _BY_STATUS.get(status, _INTERNAL if status and status >= 500 else _OTHER)
 
 
 def turn_failure(error: TurnError) -> CodexError:
