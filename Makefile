@@ -1,7 +1,8 @@
 PYTHON ?= python3
 PYTHONS ?= python3.12 python3.13
 VENV ?= .venv
-OLDEST_CODEX := $(shell sed -n 's/.*openai-codex-cli-bin>=\([0-9.]*\).*/\1/p' pyproject.toml)
+# Every dependency, Codex among them, pinned to its lower bound.
+OLDEST := $(shell sed -n 's/^    "\([^ ]*\)>=\([0-9.]*\).*/\1==\2/p' pyproject.toml)
 
 .PHONY: demo test lint package matrix bench
 
@@ -21,7 +22,7 @@ package:
 	PYTHON=$(PYTHON) .ci/package
 
 matrix:
-	$(MAKE) test VENV=.venv-oldest-codex PIN=openai-codex-cli-bin==$(OLDEST_CODEX)
+	$(MAKE) test VENV=.venv-oldest PINS='$(OLDEST)'
 	for python in $(PYTHONS); do \
 		$(MAKE) test PYTHON=$$python VENV=.venv-$$(basename $$python) || exit; \
 	done
@@ -31,7 +32,7 @@ bench: .venv-bench/ready
 
 .venv-demo/ready: INSTALL = .
 .venv-bench/ready: INSTALL = '.[bench]'
-$(VENV)/ready: INSTALL = '.[test,lint]' $(PIN)
+$(VENV)/ready: INSTALL = '.[test,lint]' $(PINS:%='%')
 
 %/ready: pyproject.toml
 	$(PYTHON) -m venv $*

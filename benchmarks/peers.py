@@ -26,7 +26,6 @@ from benchmarks.trial import Trial
 from trio_codex._load.workload import Workload
 
 _PEERS = (OFFICIAL, COMMUNITY, THREAD_RUN)
-# The others are there for reference, and run half as often.
 _ON_SCRIPTED = (OURS, *_PEERS, FLOOR)
 _ON_REAL = (OURS, OFFICIAL, COMMUNITY, TUNED, FLOOR, OURS_HTTPS, OFFICIAL_HTTPS)
 
