@@ -1,6 +1,7 @@
 """Frames that the real binary cannot be made to send at will."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 
@@ -8,6 +9,8 @@ from trio_codex import Limits, ProtocolError, UnavailableError
 from trio_codex._protocol.record import Input
 from trio_codex._protocol.router import Router
 from trio_codex._workspace.machine import WorkspaceMachine
+from trio_codex._workspace.meter import Meter
+from trio_codex._workspace.resident import Resident
 from trio_codex.workspace import Plan, RawEvent, RawItem, ServerWarning, Withdrawn
 
 IDS = {"threadId": "thread", "turnId": "turn"}
@@ -87,3 +90,18 @@ def test_a_warning_never_shows_the_key(turn):
     assert turn.feed("warning", {"message": "no to sk-secret"}) == [
         ServerWarning("no to [redacted]")
     ]
+
+
+def test_a_turn_that_never_stops_gives_up_its_thread():
+    router, ended, released = Router(Limits(request_timeout=10)), [], []
+    resident = Resident(
+        SimpleNamespace(router=router), "thread", None, Meter(None), None, ended.append
+    )
+    machine = WorkspaceMachine(Input(None, "go"), (), lambda _: None)
+    resident.run(machine, "turn/start", {})
+    machine.abandon()
+    resident.when_idle(lambda: released.append(True))
+    resident.tick(9)
+    assert (ended, released) == ([], [])
+    resident.tick(2)
+    assert (ended, released) == ([resident], [True])

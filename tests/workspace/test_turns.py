@@ -1,9 +1,17 @@
 import pytest
 import trio
 
-from tests.support import LOOKUP, picture
-from tests.workspace.harness import escalated, kill, last_output, rest, until
-from trio_codex import ContextWindowError, Text, TextDelta, ToolCall, ToolResult
+from tests.support import LOOKUP, eventually, picture
+from tests.workspace.harness import (
+    escalated,
+    kill,
+    last_output,
+    rest,
+    times_told,
+    until,
+    wait_until_loaded,
+)
+from trio_codex import ContextWindowError, Limits, Text, TextDelta, ToolCall, ToolResult
 from trio_codex.testing import Call, Item, Pause, Say, StreamError, Think, Tokens
 from trio_codex.workspace import (
     Command,
@@ -138,3 +146,65 @@ async def test_warnings_are_events_in_a_turn_and_are_kept_outside_one(open_here)
         async with conversation.turn("go") as turn:
             assert any("unheard-of" in w.message for w in await rest(turn, ServerWarning))
         assert any("request_permissions_tool" in w.message for w in workspace.warnings)
+
+
+@pytest.mark.parametrize("ends_in_a_turn", [True, False])
+async def test_a_command_that_outlives_its_turn_ends_in_a_later_one(
+    conversation, model, folder, ends_in_a_turn
+):
+    script = "until [ -e stop ]; do sleep 0.01; done; echo out; exit 3"
+    model.enqueue(escalated(script, yield_time_ms=1), "it runs")
+    async with conversation.turn("go") as turn:
+        started = (await until(turn, Started)).item
+        await turn.approve(await until(turn, CommandApproval))
+        assert await rest(turn, Command) == []
+
+    if not ends_in_a_turn:
+        (folder / "stop").touch()
+        resident = conversation._state.loader._residents[conversation.thread_id]
+        await eventually(lambda: resident._unreported_commands)
+    seen = trio.Event()
+    model.enqueue([Pause(seen), "so it failed"])
+    async with conversation.turn("and now?") as turn:
+        if ends_in_a_turn:
+            (folder / "stop").touch()
+            assert await until(turn, CommandOutput) == CommandOutput(started.id, "out\n")
+        finished = await until(turn, Command)
+        seen.set()
+        assert await rest(turn, Command) == []
+    assert (finished.id, finished.exit_code, finished.output) == (started.id, 3, "out\n")
+
+
+@pytest.mark.parametrize("unloaded_by", ["close", "eviction"])
+async def test_an_abandoned_turn_is_heard_out_before_its_thread_is_unloaded(
+    open_here, model, unloaded_by
+):
+    """Or its last round would not be counted."""
+    async with open_here(limits=Limits(max_loaded_threads=1)) as workspace:
+        conversation = await workspace.start()
+        model.enqueue(escalated("true"))
+        async with conversation.turn("go") as turn:
+            await until(turn, CommandApproval)
+        if unloaded_by == "close":
+            conversation.close()
+            await wait_until_loaded(workspace)
+        else:
+            await wait_until_loaded(workspace, await workspace.start())
+        assert workspace._loader.actor.latest.router.turns_ended == 1
+
+
+async def test_a_steer_that_an_interrupt_drops_is_handed_back(conversation, model):
+    steered = trio.Event()
+    model.enqueue([Pause(steered), "first"], Pause())
+    async with conversation.turn("same") as turn:
+        await model.wait_for_request(0)
+        assert await turn.steer("same")
+        steered.set()
+        await model.wait_for_request(1)
+        assert await turn.steer("too late")
+        turn.interrupt()
+        await rest(turn)
+    assert turn.uncommitted_steers == ["too late"]
+    await conversation.run("next")
+    assert times_told(model, "too late") == 0
+    assert model.requests[-1].messages.count(("user", "same")) == 2

@@ -11,7 +11,10 @@ from .requests import Request
 
 @attrs.frozen
 class Started:
-    """Work on an item has begun. When it ends, the finished item is an event of its own."""
+    """Work on an item has begun. When it ends, the finished item is an event of its own.
+
+    A command can outlive its turn. It is then an event of the turn in which it ends, or the next.
+    """
 
     item: Item
 

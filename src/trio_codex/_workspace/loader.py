@@ -82,9 +82,8 @@ class StoredThreadLoader:
     async def lease(self, thread_id: str, profile: WorkspaceProfile) -> Resident:
         """The claimed thread, idle and under `profile`. It is resumed if it has to be."""
         if resident := self._residents.get(thread_id):
-            with trio.move_on_after(self.actor.limits.request_timeout) as patience:
-                await resident.wait_until_idle()
-            if patience.cancelled_caught or resident.profile != profile:
+            await resident.wait_until_idle()
+            if resident.profile != profile:
                 resident.end()
         if await self.actor.cache.pin(resident.thread if resident else None) and resident:
             return resident

@@ -10,6 +10,7 @@ from .._protocol.frames import Frame, RequestId, encode, read_params
 from .._protocol.record import Input
 from .._protocol.turn import Phase, TurnMachine
 from .._values.events import Retry
+from .._values.items import decode_item
 from .._values.tools import DynamicTool
 from .._values.usage import Usage
 from .events import RawEvent, ServerWarning, Started, Withdrawn, read_notification
@@ -46,6 +47,9 @@ class WorkspaceMachine(TurnMachine):
             self._add_usage(usage)
             self._on_usage(usage)
 
+    def uncommitted_steers(self) -> list[str]:
+        return [sent.text for sent in self.record.unechoed if sent is not self.record.prompt]
+
     def disconnect(self, error: Exception) -> None:
         for request in self._blocking():
             self._withdraw(request)
@@ -54,7 +58,10 @@ class WorkspaceMachine(TurnMachine):
     def _on_item_completed(self, frame: Frame, line: bytes) -> None:
         self._on_item(frame, line)
         item = msgspec.json.decode(frame.params.item, type=dict[str, Any])
-        if item["type"] == "agentMessage":
+        if item["type"] == "userMessage":
+            raw = bytes(frame.params.item)
+            self.record.add_echo(decode_item(raw), raw)
+        elif item["type"] == "agentMessage":
             try:
                 questions = questions_in(item)
             except MISSHAPEN:

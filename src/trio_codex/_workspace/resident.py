@@ -3,11 +3,12 @@
 import enum
 from collections.abc import Callable
 
+import msgspec
 import trio
 
 from .._actor.connection import Connection
 from .._actor.threads import Thread
-from .._protocol.frames import Frame
+from .._protocol.frames import Frame, decode_thread_item
 from .._protocol.turn import Phase
 from .._values.errors import CodexError, UnavailableError
 from .items import Json
@@ -27,8 +28,8 @@ class Stay(enum.Enum):
 class Resident:
     """The thread's route, which outlasts its turns.
 
-    Totals of usage and the thread's end come between turns, and a turn that its caller has left
-    goes on until the server has stopped it.
+    Totals of usage and the thread's end come between turns, a command can outlive its turn, and a
+    turn that its caller has left goes on until the server has stopped it.
     """
 
     def __init__(
@@ -48,20 +49,36 @@ class Resident:
         self._on_stray = on_stray
         self._on_end = on_end
         self._machine: WorkspaceMachine | None = None
+        self._idle = trio.Event()
+        self._seconds_stopping = 0.0
+        self._unreported_commands: list[bytes] = []
         connection.router.attach(thread_id, self)
 
     def run(self, machine: WorkspaceMachine, method: str, params: Json) -> None:
         router = self.connection.router
         machine.start(router, self.thread.id, method, dict(params))
         router.attach(self.thread.id, self)
-        self._machine = machine
+        self._machine, self._seconds_stopping = machine, 0.0
+        lines, self._unreported_commands = self._unreported_commands, []
+        router.route(lines)
+
+    def when_idle(self, then: Callable[[], None]) -> None:
+        """The caller has left the turn, if there is one. Call `then` once the server has too."""
+
+        def check() -> None:
+            if machine := self._running():
+                machine.wake = check
+            elif not idle.is_set():
+                idle.set()
+                then()
+
+        idle = self._idle = trio.Event()
+        check()
 
     async def wait_until_idle(self) -> None:
         """On a busy thread, `turn/start` would steer the old turn rather than start one."""
-        while machine := self._running():
-            woken = trio.Event()
-            machine.wake = woken.set
-            await woken.wait()
+        if self._running():
+            await self._idle.wait()
 
     def end(self, error: Exception | None = None) -> None:
         if self.stay is Stay.ENDED:
@@ -83,6 +100,13 @@ class Resident:
             # While it loads, this is the end of the thread's previous stay.
             if self.stay is Stay.LOADED:
                 self.end()
+        elif _reports_on_a_command(frame):
+            if machine and machine.outcome is None:
+                # It names the turn that began the command, and goes to the one that runs now.
+                params = msgspec.structs.replace(frame.params, turn_id=None)
+                machine.handle(Frame(frame.method, params), line)
+            elif frame.method == "item/completed":
+                self._unreported_commands.append(line)
         elif machine:
             machine.handle(frame, line)
         elif frame.id is not None:
@@ -97,6 +121,10 @@ class Resident:
     def tick(self, seconds: float) -> None:
         if machine := self._running():
             machine.tick(seconds)
+            if machine.outcome is not None:
+                self._seconds_stopping += seconds
+                if self._seconds_stopping > self.connection.router.limits.request_timeout:
+                    self.end()
 
     def disconnect(self, error: Exception) -> None:
         self.end(error)
@@ -105,3 +133,9 @@ class Resident:
         if self._machine and self._machine.phase is Phase.OVER:
             self._machine = None
         return self._machine
+
+
+def _reports_on_a_command(frame: Frame) -> bool:
+    if frame.method == "item/completed":
+        return decode_thread_item(frame.params.item).type == "commandExecution"
+    return frame.method == "item/commandExecution/outputDelta"

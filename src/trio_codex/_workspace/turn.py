@@ -59,6 +59,11 @@ class WorkspaceTurn(Turn[WorkspaceEvent]):
         self._state = state
         self._resident: Resident | None = None
 
+    @property
+    def uncommitted_steers(self) -> list[str]:
+        """The texts given to `steer` that Codex has not stored. An interrupt drops them."""
+        return self._machine.uncommitted_steers()
+
     async def approve(self, request: Approval, *, for_session: bool = False) -> bool:
         """Grant it: once or, with `for_session`, for as long as the thread stays loaded.
 
@@ -126,8 +131,9 @@ class WorkspaceTurn(Turn[WorkspaceEvent]):
         state = self._state
         state.turn = None
         state.loader.unclaim(state.thread_id)
-        if self._resident:
-            state.loader.release(self._resident, keep=not state.closed)
+        if resident := self._resident:
+            # A thread that is unloaded while it stops does not report its last round.
+            resident.when_idle(lambda: state.loader.release(resident, keep=not state.closed))
         elif state.closed:
             state.loader.evict(state.thread_id)
 
