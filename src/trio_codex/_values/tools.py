@@ -10,6 +10,7 @@ import attrs
 from .arguments import check_type
 from .errors import InvalidInputError
 from .schemas import Schema, compile_schema
+from .spelling import spell_out
 from .text import check_text
 from .typed import schema_of
 
@@ -31,6 +32,7 @@ class DynamicTool:
     input_schema: Mapping[str, Any] = attrs.field(hash=False)
     arguments_type: type | None = attrs.field(default=None, kw_only=True)
     _schema: Schema = attrs.field(init=False, eq=False, repr=False)
+    _spelled_out: dict[str, Any] = attrs.field(init=False, eq=False, repr=False)
 
     def __attrs_post_init__(self) -> None:
         if not _NAME.fullmatch(check_text(self.name, "a tool's name")):
@@ -47,6 +49,7 @@ class DynamicTool:
         if schema.document.get("type", "object") != "object":
             raise InvalidInputError(f'the input schema of tool {self.name!r} needs type "object"')
         object.__setattr__(self, "_schema", schema)
+        object.__setattr__(self, "_spelled_out", spell_out(schema.document))
 
     @classmethod
     def from_type(
@@ -75,7 +78,7 @@ class DynamicTool:
             "type": "function",
             "name": self.name,
             "description": self.description,
-            "inputSchema": self._schema.document,
+            "inputSchema": self._spelled_out,
         }
 
 
