@@ -1,6 +1,9 @@
 """A dead server is started again by the next turn, with a back-off if it keeps dying."""
 
+import os
 import shlex
+import shutil
+from pathlib import Path
 
 import psutil
 import pytest
@@ -29,6 +32,18 @@ async def test_the_new_server_is_locked_down_probed_and_logged_in(model):
     assert second.headers["authorization"] == "Bearer sk-scripted"
     assert second.messages == [("user", "hello")]
     assert (second.instructions, second.tools) == (first.instructions, first.tools)
+
+
+@pytest.mark.parametrize("name", ["work", "models.json", "."])
+async def test_a_cleaner_of_temporary_folders_does_no_harm(adapter, name):
+    path = Path(psutil.Process(adapter.pid).cwd()).parent / name
+    if name != ".":
+        os.utime(path, (0, 0))
+        await ask(adapter, "hello")
+        assert path.stat().st_mtime > 0
+    shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink()
+    assert await ask(adapter, "again") == "again"
+    assert adapter.statistics().restarts == 1
 
 
 async def test_a_crash_fails_every_turn_in_flight_and_not_the_block(adapter, model):

@@ -64,6 +64,22 @@ async def test_a_profile_that_the_catalog_cannot_serve_is_refused(adapter, chang
         Shim(adapter, "chat", PlainCodec(), profile=attrs.evolve(PROFILE, **change))
 
 
+async def test_a_model_outside_the_catalog_gets_its_settings_or_refuses_them(model):
+    profile = attrs.evolve(PROFILE, model="mine", service_tier="scale")
+    async with open_adapter(profile, model.server()) as adapter:
+
+        def shim(**change):
+            return Shim(adapter, "chat", PlainCodec(), profile=attrs.evolve(profile, **change))
+
+        for tier in "scale", "priority", "flex":
+            await shim(service_tier=tier).infer("go")
+            assert model.requests[-1].body["service_tier"] == tier
+        with pytest.raises(InvalidInputError, match="no service tier 'gold'"):
+            shim(service_tier="gold")
+        with pytest.raises(InvalidInputError, match="'ultra' is Codex's own"):
+            shim(effort="ultra")
+
+
 async def test_the_default_profile_is_checked_at_open(model):
     with pytest.raises(InvalidInputError, match="no effort 'heroic'"):
         async with open_adapter(attrs.evolve(PROFILE, effort="heroic"), model.server()):

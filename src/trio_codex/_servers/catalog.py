@@ -3,7 +3,9 @@
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
-from .._values.profile import ModelInfo
+import attrs
+
+from .._values.profile import ModelInfo, Profile
 
 Entry: TypeAlias = dict[str, Any]
 
@@ -26,19 +28,25 @@ _FORCED = {
 
 
 def build_catalog(
-    bundled: Iterable[Entry], extra: Iterable[str | ModelInfo]
+    bundled: Iterable[Entry], extra: Iterable[str | ModelInfo], profile: Profile
 ) -> tuple[list[Entry], dict[str, ModelInfo]]:
     """The entries for Codex, and what callers may know of each model.
 
-    A name in `extra` adds a model unless it is known; a `ModelInfo` adds or replaces one.
+    A name, in `extra` or the profile, adds a model unless it is known. A `ModelInfo` adds or
+    replaces one.
     """
     entries, models = {}, {}
     for entry in bundled:
         entries[entry["slug"]] = {key: value for key, value in entry.items() if key in _KEPT}
         models[entry["slug"]] = _info_of(entry)
-    for model in extra:
+    # Codex drops a tier that the model's entry lacks, so no entry can leave its tiers open.
+    tiers = {tier for info in models.values() for tier in info.service_tiers or ()}
+    tiers.update(filter(None, ("flex", profile.service_tier)))
+    for model in *extra, profile.model:
         if isinstance(model, ModelInfo) or model not in models:
             info = model if isinstance(model, ModelInfo) else ModelInfo(model)
+            if info.service_tiers is None:
+                info = attrs.evolve(info, service_tiers=tuple(sorted(tiers)))
             entries[info.name], models[info.name] = _entry_of(info), info
     return [entry | _FORCED for entry in entries.values()], models
 

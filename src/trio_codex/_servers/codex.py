@@ -115,7 +115,7 @@ class Codex:
             try:
                 features = features_off((await ask("features", "list")).decode())
                 bundled = msgspec.json.decode(await ask("debug", "models", "--bundled"))["models"]
-                entries, models = build_catalog(bundled, [*self.models, profile.model])
+                entries, models = build_catalog(bundled, self.models, profile)
             except (ValueError, KeyError, TypeError) as error:
                 raise ProtocolError(
                     f"{executable} does not list its features and models as Codex does "
@@ -124,9 +124,12 @@ class Codex:
             check_profile(profile, models)
             catalog = trio.Path(root, "models.json")
             await catalog.write_bytes(msgspec.json.encode({"models": entries}))
+            files = [home, codex_home, cwd, Path(catalog)]
             if not (self.provider or self.api_key):
                 # Codex writes refreshed tokens through the link, so the user stays logged in.
-                (codex_home / "auth.json").symlink_to(user_codex_home(self.env) / "auth.json")
+                login = codex_home / "auth.json"
+                login.symlink_to(user_codex_home(self.env) / "auth.json")
+                files.append(login)
 
             async with open_endpoint() as endpoint:
                 loopback = Provider(endpoint.base_url, retries=0).definition(with_key=False)
@@ -144,6 +147,7 @@ class Codex:
                     with_enough_descriptors(argv),
                     env,
                     str(cwd),
+                    files=files,
                     opt_out=REDUNDANT_NOTIFICATIONS,
                     prepare=prepare,
                     models=models,

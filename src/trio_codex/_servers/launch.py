@@ -1,5 +1,6 @@
 """What the actor needs to know of any kind of server."""
 
+import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol, TypeAlias
@@ -29,6 +30,8 @@ class Launch:
     argv: Sequence[str]
     env: Mapping[str, str] | None = None
     cwd: str | None = None
+    #: Temporary files and folders that the server cannot do without.
+    files: Sequence[os.PathLike[str]] = ()
     #: Notifications that the server need not send.
     opt_out: Sequence[str] = ()
     #: Logs in and checks the server before it serves. Returns the probe's request, if it has one.

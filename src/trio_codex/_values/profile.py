@@ -75,6 +75,11 @@ def check_profile(profile: Profile, models: Mapping[str, ModelInfo]) -> None:
             raise InvalidInputError(
                 f"the model {model.name!r} has no {what} {value!r}; it has: {_listed(choices)}"
             )
+    if profile.effort == "ultra" and model.efforts is None:
+        raise InvalidInputError(
+            f"the effort 'ultra' is Codex's own, and would reach {model.name!r} as 'medium'; "
+            "name one of the provider's"
+        )
     if profile.web_search and not model.web_search:
         able = _listed(name for name, other in models.items() if other.web_search)
         raise InvalidInputError(f"the model {model.name!r} gets no web search tool; use: {able}")
