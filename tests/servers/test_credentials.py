@@ -63,6 +63,13 @@ async def test_a_key_reaches_the_provider_and_nothing_else(model, login, caplog)
     assert KEY not in repr(places)
 
 
+async def test_a_placeholder_key_does_not_garble_other_words(model):
+    model.script = lambda _: HttpError(401, message="the key x has expired")
+    async with open_adapter(PROFILE, model.server(api_key="x")) as adapter:
+        with pytest.raises(AuthenticationError, match=r"the key \[redacted\] has expired"):
+            await generate(adapter, "hi")
+
+
 async def test_a_key_alone_is_a_login():
     async with open_adapter(PROFILE, Codex(api_key=KEY)) as adapter:
         assert "authorization" not in adapter.probe_request.headers

@@ -11,6 +11,7 @@ from trio_codex import (
     Snapshot,
     Subprocess,
     ToolResult,
+    Usage,
 )
 
 OBJECT = {"type": "object"}
@@ -33,6 +34,9 @@ def with_schema(schema):
         (lambda: DynamicTool("t", "\ud800", OBJECT), "lone surrogate"),
         (lambda: with_schema({"type": "objet"}), r"not a valid JSON schema: \$.type"),
         (lambda: with_schema({"type": "array"}), 'needs type "object"'),
+        (lambda: with_schema({"$schema": 5}), "URL of a dialect"),
+        (lambda: with_schema({"pattern": "a{99999999999999999999}"}), "too large"),
+        (lambda: Usage().cost({"input": 1}), "prices must be a Prices"),
         (lambda: with_schema("{}"), "must be a JSON object"),
         (lambda: with_schema({"enum": {1}}), "not JSON serializable"),
         (lambda: with_schema({"maximum": float("inf")}), "not JSON compliant"),

@@ -3,6 +3,7 @@
 import copy
 import itertools
 import logging
+import re
 from collections.abc import Callable
 from typing import Protocol, TypeAlias
 
@@ -22,6 +23,7 @@ Reply: TypeAlias = msgspec.Raw | Exception
 
 # The cheapest request that the server answers.
 _PING = "thread/unsubscribe", {"threadId": "00000000-0000-0000-0000-000000000000"}
+_SHORTEST_KEY = 8
 
 
 def ignore(_: object) -> None:
@@ -171,7 +173,12 @@ class Router:
 
     def redact(self, text: str) -> str:
         """Providers quote the API key when they refuse it."""
-        return text.replace(self._secret, "[redacted]") if self._secret else text
+        if not self._secret:
+            return text
+        key = re.escape(self._secret)
+        # A local provider's placeholder, such as "x", is also a part of ordinary words.
+        pattern = key if len(self._secret) >= _SHORTEST_KEY else rf"(?<!\w){key}(?!\w)"
+        return re.sub(pattern, "[redacted]", text)
 
     def _register(self, request: Request, params: object) -> bytes:
         line = encode({"id": request.id, "method": request.method, "params": params}) + b"\n"

@@ -64,7 +64,7 @@ def compile_schema(document: object, what: str) -> Schema:
     try:
         # Unlike msgspec, this encoder refuses NaN instead of writing null.
         return _compile(json.dumps(dict(document), allow_nan=False, ensure_ascii=False).encode())
-    except (TypeError, ValueError, RecursionError) as error:
+    except (TypeError, ValueError, OverflowError, RecursionError) as error:
         reason = textwrap.shorten(str(error), _MAX_REASON)
         raise InvalidInputError(f"{what} is not a valid JSON schema: {reason}") from None
 
@@ -75,6 +75,8 @@ def _compile(encoded: bytes) -> Schema:
     import referencing
 
     document = json.loads(encoded)
+    if not isinstance(document.get("$schema", ""), str):
+        raise ValueError("$schema must be the URL of a dialect")
     dialect = jsonschema.validators.validator_for(document, jsonschema.Draft202012Validator)
     registry: referencing.Registry[Any] = referencing.Registry()
     _check(document, dialect, registry)

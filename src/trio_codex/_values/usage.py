@@ -47,4 +47,8 @@ class Usage:
         Raises `InvalidInputError` if a round reported no usage, unless `partial` asks for the
         cost of the rounds that did.
         """
-        return prices._cost_of(self, partial=partial)
+        # Both import this module, by way of the errors.
+        from .arguments import check_type
+        from .prices import Prices
+
+        return check_type(prices, Prices, "the prices")._cost_of(self, partial=partial)
