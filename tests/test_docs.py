@@ -1,4 +1,4 @@
-"""Every code block of the manual runs, and every link in it leads somewhere."""
+"""The code blocks of the manual run, and every link in it leads somewhere."""
 
 import re
 import shlex
@@ -8,12 +8,20 @@ import attrs
 import pytest
 import trio
 
+from tests.cli.harness import run
 from trio_codex import Codex, Limits, Provider
 from trio_codex._cli import build_parser
 from trio_codex.testing import Call
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# What is added to a command so that it is quick. The others are pointed at the scripted model.
+OVERRIDES = {
+    "demo": "--conversations 2 --calls 2",
+    "load": "--conversations 2 --latency 0 --ramp-up 0",
+    "login": "",
+    "models": "",
+}
 
 
 def blocks(language):
@@ -51,9 +59,19 @@ async def test_a_python_block_runs(code, model, home, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("code", blocks("sh"))
-def test_a_shell_block_names_real_commands_and_options(code):
-    for arguments in re.findall(r"\btrio-codex ([^|<>#\n]*)", code):
-        assert build_parser().parse_args(shlex.split(arguments))
+async def test_a_shell_block_runs(code, model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-test")
+    (tmp_path / "invoice.json").write_text('{"type": "object"}')
+    model.script = lambda _: "{}"
+    for line in re.findall(r"^trio-codex ([^#\n]*)", code, re.MULTILINE):
+        words = shlex.split(line)
+        assert build_parser().parse_args(words)
+        # The other logins need a browser and OpenAI.
+        if words[0] != "login" or "--with-api-key" in words:
+            overrides = OVERRIDES.get(words[0], "--base-url {}").format(model.base_url)
+            status, _, errors = await run(*words, *overrides.split(), stdin=b"sk-test\n")
+            assert status == 0, errors
     for target in re.findall(r"\bmake (\w+)", code):
         assert f"\n{target}:" in (ROOT / "Makefile").read_text()
 
