@@ -74,6 +74,17 @@ async def test_a_turn_can_be_interrupted_before_it_has_an_id(conversation, model
     assert await conversation.run("next") == "next"
 
 
+async def test_a_turn_can_be_interrupted_as_soon_as_it_has_an_id(workspace, model):
+    model.script = lambda _: Pause()
+    for _ in range(5):
+        async with await workspace.start() as conversation, conversation.turn("hang") as turn:
+            while not turn.turn_id:
+                await trio.lowlevel.checkpoint()
+            turn.interrupt()
+            await rest(turn)
+        assert turn.interrupted
+
+
 async def test_after_a_cancellation_the_next_turn_is_a_turn_of_its_own(conversation, model):
     model.enqueue([Say("so far", finish=False), Pause()])
     with trio.CancelScope() as scope:

@@ -69,6 +69,7 @@ class TurnMachine(TurnContent):
         self.error: Exception | None = None
         self.thread_id = ""
         self.turn_id: str | None = None
+        self._announced = False
         self._unsent_steers: list[Callable[[], None]] = []
         self._early: list[bytes] = []
         self._last_error = TurnError()
@@ -201,6 +202,7 @@ class TurnMachine(TurnContent):
             self.fail(ProtocolError("Codex gave one turn two different ids"))
 
     def _on_turn_started(self, _: Frame, line: bytes) -> None:
+        self._announced = True
         self._learn_id(read_params(line, AboutTurn).turn.id)
 
     def _learn_id(self, turn_id: str | None) -> None:
@@ -273,9 +275,9 @@ class TurnMachine(TurnContent):
         if self.phase is not Phase.RUNNING:
             return
         self.phase = Phase.STOPPING
-        # The interrupt goes first, or an answer would start another round. With an empty id it
-        # stops whatever runs, so we need not wait to learn the id.
-        params = {"threadId": self.thread_id, "turnId": self.turn_id or ""}
+        # The interrupt goes first, or an answer would start another round. Until `turn/started`,
+        # Codex refuses one that names the turn. With an empty id it stops whatever runs.
+        params = {"threadId": self.thread_id, "turnId": (self._announced and self.turn_id) or ""}
         self._router.request("turn/interrupt", params)
         self._close_requests()
 
