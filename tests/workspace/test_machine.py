@@ -6,12 +6,13 @@ from types import SimpleNamespace
 import pytest
 
 from trio_codex import Limits, ProtocolError, UnavailableError
+from trio_codex._protocol.frames import decode_frame
 from trio_codex._protocol.record import Input
 from trio_codex._protocol.router import Router
 from trio_codex._workspace.machine import WorkspaceMachine
 from trio_codex._workspace.meter import Meter
 from trio_codex._workspace.resident import Resident
-from trio_codex.workspace import Plan, RawEvent, RawItem, ServerWarning, Withdrawn
+from trio_codex.workspace import CommandOutput, Plan, RawEvent, RawItem, ServerWarning, Withdrawn
 
 IDS = {"threadId": "thread", "turnId": "turn"}
 APPROVAL = "item/commandExecution/requestApproval"
@@ -105,3 +106,13 @@ def test_a_turn_that_never_stops_gives_up_its_thread():
     assert (ended, released) == ([], [])
     resident.tick(2)
     assert (ended, released) == ([resident], [True])
+
+
+def test_the_output_of_an_older_command_does_not_hide_a_stall(turn):
+    params = {"threadId": "thread", "turnId": "older", "itemId": "i", "delta": "tick"}
+    line = json.dumps({"method": "item/commandExecution/outputDelta", "params": params}).encode()
+    for _ in range(3):
+        turn.machine.hear_of_command(decode_frame(line), line)
+        assert turn.machine.next_event() == CommandOutput("i", "tick")
+        turn.machine.tick(Limits().stall_timeout / 2)
+    assert "was silent" in str(turn.machine.error)

@@ -97,12 +97,13 @@ class Connection:
         """Ask the system, since the reader may not have had its turn since the server died."""
         if self.failure is None and self._process.poll() is not None:
             self._lose("exited")
-        try:
-            # Cleaners of temporary folders go by age. If one has struck, a restart mends it.
-            for path in self._launch.files:
+        # Cleaners of temporary folders go by age. If one has struck, a restart mends it.
+        for path in self._launch.files:
+            try:
                 os.utime(path, follow_symlinks=False)
-        except FileNotFoundError as error:
-            self.close(UnavailableError(f"the Codex server's {error.filename} is gone; try again"))
+            except OSError:
+                if not os.path.lexists(path):
+                    self.close(UnavailableError(f"the Codex server's {path} is gone; try again"))
         return self.failure is None
 
     def check_alive(self) -> None:

@@ -1,7 +1,8 @@
 """A tool's schema, spelled out so that Codex does not change its meaning.
 
 Codex keeps only some keywords, and takes whatever they leave unsaid for a string. The result is
-for the model alone: it can allow more than the original, which judges the arguments.
+as near to the original as those keywords get. It is for the model alone: the original judges the
+arguments.
 """
 
 from typing import Any
@@ -32,20 +33,20 @@ def spell_out(schema: Any) -> Any:
             schema[keyword] = spell_out(schema[keyword])
 
     values = [schema["const"]] if "const" in schema else schema.get("enum")
-    if values and "type" not in schema:
+    if values and isinstance(values, list) and "type" not in schema:
         names = list(dict.fromkeys(_TYPES[type(value)] for value in values))
         schema["type"] = names[0] if len(names) == 1 else names
 
     if isinstance(schema.get("items"), list):  # A tuple, before draft 2020-12.
         schema["items"] = _any_of(schema["items"], schema.get("additionalItems"))
     elif isinstance(schema.get("prefixItems"), list):
-        schema["items"] = _any_of(schema["prefixItems"], schema.get("items"))
+        schema["items"] = _any_of(schema.pop("prefixItems"), schema.get("items"))
     elif schema.get("items", True) is True and _may_be_an_array(schema):
         schema["items"] = {}
 
-    if schema.get("patternProperties") and schema.get("additionalProperties", True) is not True:
-        patterned = list(schema["patternProperties"].values())
-        schema["additionalProperties"] = _any_of(patterned, schema["additionalProperties"])
+    patterned, others = schema.pop("patternProperties", None), schema.get("additionalProperties")
+    if patterned and isinstance(patterned, dict) and others not in (None, True):
+        schema["additionalProperties"] = _any_of(list(patterned.values()), others)
     return schema
 
 

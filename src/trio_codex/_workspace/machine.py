@@ -47,6 +47,14 @@ class WorkspaceMachine(TurnMachine):
             self._add_usage(usage)
             self._on_usage(usage)
 
+    def hear_of_command(self, frame: Frame, line: bytes) -> None:
+        """Take a command's frame, whichever turn began the command."""
+        if frame.params.turn_id != self.turn_id:
+            frame = Frame(frame.method, msgspec.structs.replace(frame.params, turn_id=None))
+            # It is no sign of life from this turn.
+            self._size_at_tick += len(line)
+        self.handle(frame, line)
+
     def uncommitted_steers(self) -> list[str]:
         return [sent.text for sent in self.record.unechoed if sent is not self.record.prompt]
 

@@ -3,7 +3,6 @@
 import enum
 from collections.abc import Callable
 
-import msgspec
 import trio
 
 from .._actor.connection import Connection
@@ -102,9 +101,7 @@ class Resident:
                 self.end()
         elif _reports_on_a_command(frame):
             if machine and machine.outcome is None:
-                # It names the turn that began the command, and goes to the one that runs now.
-                params = msgspec.structs.replace(frame.params, turn_id=None)
-                machine.handle(Frame(frame.method, params), line)
+                machine.hear_of_command(frame, line)
             elif frame.method == "item/completed":
                 self._unreported_commands.append(line)
         elif machine:
