@@ -44,7 +44,11 @@ class Profile:
 
 @attrs.frozen
 class ModelInfo:
-    """One model of the catalog. What is not known about it is `None`, and is not checked."""
+    """One model of the catalog. What is not known about it is `None`.
+
+    With `efforts=None`, any effort but "ultra" is passed on. With `service_tiers=None`, an adapter
+    allows the tiers of the bundled models, "flex" and that of its default profile.
+    """
 
     name: str
     description: str = ""
